@@ -1,0 +1,39 @@
+"""What the driver asks of a backend. A backend obeys and reports; the scheduler decides."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+
+from mapfold.plan import JobSpec, TaskSpec
+from mapfold.protocol import Event, RunRef
+
+
+class Backend(ABC):
+    """Made for one run, from the run's `Settings`, as early as possible so that workers can warm up."""
+
+    @abstractmethod
+    def slots(self) -> int:
+        """How many tasks can run at once. The planner sizes splits by it."""
+
+    @abstractmethod
+    def start(self, job: JobSpec, folder: str, width: int) -> None:
+        """Take on a job whose widest stage has `width` tasks. `folder` is its private scratch on this machine."""
+
+    @abstractmethod
+    def launch(self, task: TaskSpec) -> None:
+        """Hand an attempt to the idle worker that `task.launch` names."""
+
+    @abstractmethod
+    def kill(self, worker: str) -> None:
+        """End a worker and its children, even inside a C call. `WorkerLost` follows, then a replacement."""
+
+    @abstractmethod
+    def poll(self, timeout: float) -> list[Event]:
+        """What has happened since the last call; waits up to `timeout` seconds for something to."""
+
+    @abstractmethod
+    def read_ranges(self, ranges: Sequence[tuple[RunRef, int, int]]) -> list[bytes]:
+        """Read (run, offset, length) ranges for the driver. Raises `shuffle.runfile.RunLost`."""
+
+    @abstractmethod
+    def close(self, keep_runs: bool) -> None:
+        """End running attempts and let go of the workers. The driver removes `folder` itself."""

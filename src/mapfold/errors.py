@@ -1,0 +1,24 @@
+"""Every failure that mapfold raises."""
+
+
+class MapfoldError(Exception):
+    """Anything that mapfold refuses or fails to do. The message is written for the user."""
+
+
+class UsageError(MapfoldError):
+    """A wrong call, found before any work: a bad setting, a missing input, an existing output."""
+
+
+class JobFailed(MapfoldError):
+    """The job started and could not finish. Nothing was committed."""
+
+
+class DataError(MapfoldError):
+    """Input, or something that user code yielded, breaks a rule. Another attempt would fail the same way.
+
+    `index` names the culprit among the records or pairs that were being handled together.
+    """
+
+    def __init__(self, message: str, index: int | None = None) -> None:
+        super().__init__(message)
+        self.index = index

@@ -1,0 +1,71 @@
+"""The job's log: one JSON object a line. It is the journal for `resume` and the source of every report."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Literal, TextIO
+
+import msgspec
+
+from mapfold.errors import MapfoldError
+from mapfold.protocol import Command, Event, Message, Policy, StageShape
+
+FORMAT = 1
+LOG_FOLDER = ".mapfold"  # inside a committed output
+LOG_FILE = "events.jsonl"
+
+
+class JobStarted(Message, frozen=True):
+    """The first entry."""
+
+    format: int
+    version: str
+    name: str
+    started: float  # seconds since the epoch
+    output: str | None
+    stages: tuple[StageShape, ...]
+    policy: Policy
+    workers: int
+    memory: int
+
+
+class Noted(Message, frozen=True):
+    """Something that the user should be told, such as why `resume` recomputes a stage."""
+
+    text: str
+
+
+class JobEnded(Message, frozen=True):
+    """The last entry, unless the driver was killed."""
+
+    outcome: Literal["succeeded", "failed", "interrupted"]
+    report: str = ""  # the failure as the user saw it
+
+
+Entry = JobStarted | Noted | JobEnded | Event | Command
+
+
+class _Line(msgspec.Struct):
+    at: float
+    entry: Entry
+
+
+def write_entry(log: TextIO, at: float, entry: Entry) -> None:
+    # msgspec's own JSON refuses the lone surrogates that stand for undecodable file names.
+    log.write(json.dumps(msgspec.to_builtins(_Line(round(at, 4), entry))) + "\n")
+
+
+def read_entries(lines: Iterable[str], name: str) -> Iterator[tuple[float, Entry]]:
+    """Yield (time, entry). A last line with no ending is one that a killed driver did not finish."""
+    for number, text in enumerate(lines, 1):
+        if not text.endswith("\n"):
+            return
+        try:
+            fields = json.loads(text)
+            if number == 1 and (found := fields["entry"]["format"]) != FORMAT:
+                raise MapfoldError(
+                    f"{name} has log format {found}, and this mapfold reads {FORMAT}: upgrade it"
+                )
+            line = msgspec.convert(fields, _Line)
+        except (ValueError, KeyError, TypeError, RecursionError) as error:
+            raise MapfoldError(f"{name}, line {number}, is not part of a mapfold log: {error}") from None
+        yield line.at, line.entry

@@ -1,0 +1,137 @@
+"""A job as plain data: the steps that the user declared, and the stages and tasks that workers run."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from mapfold.protocol import Launch, RunRef
+from mapfold.shipping import Shipped
+
+
+class Transform(Struct, frozen=True):
+    """A step that needs no shuffle."""
+
+    kind: Literal["flat_map", "map", "filter", "batch", "map_partitions"]
+    function: Shipped | None = None
+    size: int = 0  # of a batch
+
+
+class Reduce(Struct, frozen=True):
+    function: Shipped
+    combiner: Shipped | None = None
+    sort_values: Shipped | bool = False
+
+
+class Aggregate(Struct, frozen=True):
+    fold: Shipped | Literal["sum", "min", "max", "len"]
+
+
+class Sort(Struct, frozen=True):
+    key: Shipped | None = None
+    reverse: bool = False
+
+
+class Exchange(Struct, frozen=True):
+    """What a shuffle does with the records that cross it."""
+
+    action: Reduce | Aggregate | Sort
+    reducers: int | None = None  # the planner fills in the default
+    partitioner: Shipped | None = None
+    ordered: bool = False
+
+
+# The graph that datasets build. Nodes compare by identity: one that is used twice is computed once.
+
+
+class Read(Struct, frozen=True, eq=False):
+    source: Any  # a formats.Source
+
+
+class Stored(Struct, frozen=True, eq=False):
+    """The records that an earlier job left in run files."""
+
+    runs: tuple[RunRef, ...]
+    input_size: int  # of the job that made them; it sets the default number of reducers
+    reduced: bool
+    shipments: tuple[Shipped, ...]  # they define the classes that the records are instances of
+    keeper: Any  # the files last as long as this object
+
+
+class Apply(Struct, frozen=True, eq=False):
+    parent: "Node"
+    transform: Transform
+
+
+class Shuffle(Struct, frozen=True, eq=False):
+    parent: "Node"
+    exchange: Exchange
+
+
+class Union(Struct, frozen=True, eq=False):
+    parents: "tuple[Node, ...]"
+
+
+Node = Read | Stored | Apply | Shuffle | Union
+
+
+# What workers get.
+
+
+class FromSplit(Struct, frozen=True):
+    source: Shipped
+
+
+class FromRecords(Struct, frozen=True):
+    """The task reads one run of stored records."""
+
+
+class FromShuffle(Struct, frozen=True):
+    exchange: Exchange
+    step: int
+
+
+class ToShuffle(Struct, frozen=True):
+    exchange: Exchange
+
+
+class ToRecords(Struct, frozen=True):
+    limit: int | None = None  # stop after this many
+    keep_places: bool = False  # later steps can still ask for a record's path and position
+
+
+class ToPart(Struct, frozen=True):
+    sink: Shipped
+    compression: str | None = None
+
+
+class Stage(Struct, frozen=True):
+    """One pass over records: an input, the transforms fused to it, and an output."""
+
+    input: FromSplit | FromRecords | FromShuffle
+    transforms: tuple[Transform, ...]
+    output: ToShuffle | ToRecords | ToPart
+    step: int  # the step whose counters the transforms feed
+    counts_input: bool = True  # the records that enter the transforms are that step's map input
+    counts_output: bool = True  # and those that leave them are its map output
+
+
+class JobSpec(Struct, frozen=True):
+    """Sent to a worker once, before its first task of the job."""
+
+    id: str  # the same when a job is resumed; names the job's scratch folder on each node
+    run: str  # new for every run; part of each file's name
+    stages: tuple[Stage, ...]
+    shipments: tuple[Shipped, ...]  # all that the stages and their stored inputs refer to
+    timeout: float | None
+    always_combine: bool = False
+
+
+Bound = tuple[bytes, int, int]  # where a part of a total order starts: (key form, map task, spill)
+
+
+class TaskSpec(Struct, frozen=True):
+    launch: Launch
+    split: bytes = b""  # for FromSplit: the split, as `shipping.dump_value` gives it
+    runs: tuple[RunRef, ...] = ()  # for FromRecords and FromShuffle, in input order
+    bounds: tuple[Bound | None, Bound | None] = (None, None)  # for an ordered shuffle
+    part: str = ""  # for ToPart: the path or URL to write
