@@ -131,7 +131,7 @@ Bound = tuple[bytes, int, int]  # where a part of a total order starts: (key for
 
 class TaskSpec(Struct, frozen=True):
     launch: Launch
-    split: bytes = b""  # for FromSplit: the split, as `shipping.dump_value` gives it
+    split: Shipped | None = None  # for FromSplit
     runs: tuple[RunRef, ...] = ()  # for FromRecords and FromShuffle, in input order
     bounds: tuple[Bound | None, Bound | None] = (None, None)  # for an ordered shuffle
     part: str = ""  # for ToPart: the path or URL to write

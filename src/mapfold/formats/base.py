@@ -46,6 +46,10 @@ class Source(ABC):
         """This source with its inputs listed and checked, as they are now. The driver calls it once a run."""
         return self
 
+    def reader(self) -> "Source":
+        """What is shipped to workers to read splits: this source, less what only the driver needs."""
+        return self
+
     def size(self) -> int | None:
         """About how many bytes there are in all, whatever the split size. It sets the default `reducers`."""
         return None
