@@ -82,7 +82,7 @@ class _Prints:
 
 
 class Watcher:
-    """Give it each entry as it is logged, then close it. A stderr that cannot be written never fails a job."""
+    """Give it each entry as it is logged, then close it. A broken stderr never fails a job."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
