@@ -120,7 +120,7 @@ class WorkerLost(Message, frozen=True):
 
 
 class NodeLost(Message, frozen=True):
-    """A node is gone, with its workers and its run files."""
+    """A node is gone, with its workers and its run files. If it comes back, it has a new name."""
 
     node: str
     reason: str = ""
@@ -159,6 +159,7 @@ class Raised(Message, frozen=True):
     error: str  # "ValueError: no such thing", or a sentence of mapfold's own
     traceback: str = ""  # the user's frames only
     place: Place | None = None
+    skipped: int = 0  # how many records the attempt had skipped by then
 
 
 class InputLost(Message, frozen=True):
@@ -183,7 +184,7 @@ class Restored(Message, frozen=True):
 
 
 class Tick(Message, frozen=True):
-    """Time has passed. Tasks are handed out, and timeouts and backups decided, on any event."""
+    """Time has passed. Tasks are handed out on any event; timeouts and backups are decided on this one."""
 
 
 Event = (
@@ -242,14 +243,14 @@ class Reopen(Message, frozen=True):
 
 
 class Avoid(Message, frozen=True):
-    """No more tasks go to this node."""
+    """No more tasks go to this node, unless the job is left with no other."""
 
     node: str
     reason: str
 
 
 class Finish(Message, frozen=True):
-    """Every final task has an accepted output."""
+    """Every task has an accepted output, and no final task's is known to be lost."""
 
 
 class Abort(Message, frozen=True):
