@@ -6,6 +6,11 @@ from typing import IO, Any
 
 from msgspec import Struct
 
+from mapfold.errors import DataError
+
+BLOCK_SIZE = 128 << 10
+MAX_RECORD = 256 << 20
+
 
 class Block(Struct):
     """Consecutive records of one file: about 128 KB of input, or a single larger record."""
@@ -28,6 +33,8 @@ class BadRecord(Struct, frozen=True):
 
 class Source(ABC):
     """Where records come from. Subclass it with `splits` and `read`, and pass an instance to `mf.read`."""
+
+    smallest_split: int = 256 << 10  # unless the user sets `split_size`, the planner asks for no less
 
     @abstractmethod
     def splits(self, split_size: int) -> Iterable[Any]:
@@ -107,3 +114,16 @@ class Encoded(bytes):
     """What `LineSink.encode` gave for one record that user code might have changed later."""
 
     __slots__ = ()
+
+
+def encode_each(records: list[Any], encode: Callable[[Any], bytes]) -> bytes:
+    """`LineSink.encode`, a record at a time."""
+    done: list[bytes] = []
+    try:
+        for record in records:
+            done.append(record if type(record) is Encoded else encode(record))
+    except DataError as error:
+        raise DataError(str(error), len(done)) from None
+    except RecursionError:
+        raise DataError("a record is nested too deeply to be written", len(done)) from None
+    return b"".join(done)

@@ -1,0 +1,34 @@
+"""The output appears whole or not at all: parts are staged beside it, and published together."""
+
+import os
+from collections.abc import Sequence
+
+from mapfold.driver.commit.destination import Destination
+from mapfold.driver.commit.local import LocalFolder
+from mapfold.formats.paths import PathLike, is_url, pin
+
+__all__ = ["Destination", "canonical", "clean", "open_output"]
+
+
+def canonical(path: PathLike) -> str:
+    """One spelling for a path or URL."""
+    pinned = pin(path, "the output")
+    return pinned.rstrip("/") if is_url(pinned) else os.path.realpath(pinned)
+
+
+def _destination(path: PathLike) -> Destination:
+    return LocalFolder(canonical(path))
+
+
+def open_output(
+    path: PathLike, *, overwrite: bool, inputs: Sequence[str], job_id: str, resume: bool
+) -> Destination:
+    """Claim an output for one job, or refuse it before any work is done."""
+    destination = _destination(path)
+    destination.open(overwrite=overwrite, inputs=inputs, resume=resume)
+    return destination
+
+
+def clean(path: PathLike) -> int:
+    """Remove the parts that a failed job kept beside this output. Returns how many bytes they held."""
+    return _destination(path).clean()

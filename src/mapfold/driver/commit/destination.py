@@ -1,0 +1,156 @@
+"""The rules for an output, which are the same on every file system."""
+
+import posixpath
+import re
+import zlib
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from mapfold.errors import JobFailed, MapfoldError, UsageError
+from mapfold.eventlog import LOG_FOLDER
+from mapfold.settings import switch
+
+SUCCESS = "_SUCCESS"
+# What a job leaves, here or on Hadoop, and what a file browser adds. Anything else is the user's own.
+_LEFT_BY_A_JOB = re.compile(
+    rf"\.?part-([mr]-)?[0-9]{{5,}}.*|\.?{SUCCESS}(\.crc)?|{re.escape(LOG_FOLDER)}/|\.DS_Store"
+)
+
+
+class Destination(ABC):
+    """An output folder, and a hidden staging folder beside it that one job at a time may hold."""
+
+    def __init__(self, path: str) -> None:
+        parent, name = posixpath.split(path)
+        tag = zlib.crc32(name.encode(errors="surrogateescape"))
+        self.path = path
+        self.staging = posixpath.join(parent, f".{name[:40]}.{tag:08x}.mapfold")
+        self._parts = f"{self.staging}/parts"
+        self._overwrite = False
+        self._locked = False
+
+    def open(self, *, overwrite: bool, inputs: Sequence[str], resume: bool) -> None:
+        self._overwrite = switch("overwrite", overwrite)
+        with self._failing_as(UsageError, "write to"):
+            if self._names() is not None and (victim := self._overlap(inputs)):
+                raise UsageError(f"the output {self.path} overlaps the input {victim}: write somewhere else")
+            self._claim()
+            try:
+                self._check_replaceable(UsageError)
+                if not resume:
+                    self._remove(self._parts)
+                self._prepare()
+            except BaseException:
+                self.abandon(keep=True)
+                raise
+
+    def staged(self, name: str) -> str:
+        """Where a worker writes one attempt's part file."""
+        return f"{self._parts}/{name}"
+
+    def holds(self, staged: str, size: int) -> bool:
+        return posixpath.dirname(staged) == self._parts and self._size(staged) == size
+
+    def commit(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
+        """Publish (staged path, final name) pairs and the log. The files of losing attempts are dropped."""
+        with self._failing_as(JobFailed, "commit"):
+            self._check_replaceable(JobFailed)
+            self._publish(parts, log_path)
+        self.abandon(keep=False)
+
+    def abandon(self, keep: bool) -> None:
+        """Let go of the output. With `keep`, any staged parts stay for a job that resumes."""
+        if self._locked:
+            self._locked = False
+            with suppress(OSError):  # it must not hide why the job ended; the next job tidies up
+                self._release(keep)
+
+    def clean(self) -> int:
+        with self._failing_as(UsageError, "clean up beside"):
+            if not self._exists(self.staging):
+                return 0
+            self._claim()
+            size = self.kept()
+            self.abandon(keep=False)
+            return size
+
+    def _claim(self) -> None:
+        self._lock()
+        self._locked = True
+        try:
+            self._recover()
+        except BaseException:
+            self.abandon(keep=True)
+            raise
+
+    def _busy(self) -> UsageError:
+        return UsageError(f"another job is writing to {self.path}: wait for it, or write somewhere else")
+
+    def _not_a_folder(self) -> UsageError:
+        return UsageError(f"the output {self.path} already exists as a file: name a new folder")
+
+    def _check_replaceable(self, failure: type[MapfoldError]) -> None:
+        names = self._names()
+        if names is None:
+            return
+        foreign = [name for name in names if not _LEFT_BY_A_JOB.fullmatch(name)]
+        if foreign or (set(names) - {".DS_Store"} and SUCCESS not in names):
+            why = f"it holds {min(foreign)!r}" if foreign else f"it has no {SUCCESS}"
+            raise failure(
+                f"the output {self.path} already exists, and overwrite replaces only an empty folder "
+                f"or an earlier job's output ({why}): remove it, or write somewhere else"
+            )
+        if not self._overwrite:
+            raise failure(
+                f"the output {self.path} already exists: replace it with overwrite=True (--overwrite), "
+                "or write somewhere else"
+            )
+
+    @contextmanager
+    def _failing_as(self, failure: type[MapfoldError], action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise failure(f"cannot {action} the output {self.path}: {error.strerror or error}") from None
+
+    @abstractmethod
+    def kept(self) -> int:
+        """How many bytes the staged parts hold."""
+
+    @abstractmethod
+    def _names(self) -> list[str] | None:
+        """What the output holds, a folder with "/" after its name; None if there is no output."""
+
+    @abstractmethod
+    def _overlap(self, inputs: Sequence[str]) -> str | None:
+        """An input that is the output, or lies inside it."""
+
+    @abstractmethod
+    def _exists(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def _size(self, path: str) -> int | None: ...
+
+    @abstractmethod
+    def _remove(self, path: str) -> None:
+        """Remove a folder and all that it holds, if it exists."""
+
+    @abstractmethod
+    def _lock(self) -> None:
+        """Make the staging folder and hold it, or raise `_busy()`."""
+
+    @abstractmethod
+    def _recover(self) -> None:
+        """Finish or undo a commit that was cut short."""
+
+    @abstractmethod
+    def _prepare(self) -> None:
+        """Make ready for workers to write parts."""
+
+    @abstractmethod
+    def _publish(self, parts: Sequence[tuple[str, str]], log_path: str) -> None: ...
+
+    @abstractmethod
+    def _release(self, keep: bool) -> None:
+        """Drop the lock, and the staging folder unless it has parts to keep or a commit to recover."""

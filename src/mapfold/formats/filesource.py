@@ -1,0 +1,184 @@
+"""What every source of files shares: listing, cutting, packing, and noticing that a file has changed."""
+
+import io
+import os
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import IO, Any, Self
+
+from msgspec import Struct
+
+from mapfold.errors import DataError
+from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, Source
+from mapfold.formats.compression import Decompressed, codec_of
+from mapfold.formats.paths import InputFile, Paths, is_url, list_files, pin_all
+from mapfold.settings import switch
+
+EXPANSION = 4  # a guess at how much larger compressed data becomes
+TO_THE_END = 1 << 62
+# Opening a file takes time however small it is, so a split holds only so many.
+MOST_LOCAL_FILES = 2048
+MOST_REMOTE_FILES = 64
+
+
+class Piece(Struct, frozen=True):
+    """The records of a file that start at a byte from `start` up to `end`."""
+
+    file: InputFile
+    start: int = 0
+    end: int = TO_THE_END
+
+    @property
+    def size(self) -> int:
+        return min(self.end, self.file.size) - self.start
+
+
+Split = tuple[Piece, ...]
+
+
+def open_stored(file: InputFile) -> IO[bytes]:
+    """The file's bytes as they are stored, if it is still the file that was listed."""
+    if is_url(file.path):
+        from mapfold.formats import remote
+
+        return remote.open_file(file)
+    try:
+        stored = io.FileIO(file.path)
+    except FileNotFoundError:
+        raise file.changed() from None
+    if not _matches(os.fstat(stored.fileno()), file):
+        stored.close()
+        raise file.changed()
+    return stored
+
+
+def check_unchanged(file: InputFile, stored: IO[bytes]) -> None:
+    """Call it after reading. A remote file checks itself as it is read."""
+    if isinstance(stored, io.FileIO) and not _matches(os.fstat(stored.fileno()), file):
+        raise file.changed()
+
+
+def _matches(status: os.stat_result, file: InputFile) -> bool:
+    return status.st_size == file.size and str(status.st_mtime_ns) == file.version
+
+
+def contents(stored: IO[bytes], path: str) -> IO[bytes]:
+    """The stored bytes, decompressed if the name's suffix says so."""
+    codec = codec_of(path)
+    return io.BufferedReader(Decompressed(stored, codec, path), BLOCK_SIZE) if codec else stored
+
+
+def too_large(path: str, position: int) -> DataError:
+    return DataError(f"{path}: the record at byte {position} is over the limit of {MAX_RECORD >> 20} MB")
+
+
+class FileSource(Source):
+    """A source whose splits are pieces of files. A subclass parses one piece."""
+
+    def __init__(self, paths: Paths, split: bool = True) -> None:
+        self._patterns = pin_all(paths)
+        self._split = switch("split", split)
+        self._files: list[InputFile] | None = None
+        self._homes: dict[str, list[tuple[int, tuple[str, ...]]]] = {}  # HDFS blocks: (offset, hosts)
+
+    @abstractmethod
+    def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
+        """The piece's records. `data` is the whole file, decompressed."""
+
+    def can_cut(self, file: InputFile) -> bool:
+        return codec_of(file.path) is None
+
+    def weight(self, file: InputFile) -> int:
+        """About how many bytes of records the file holds."""
+        return max(1, file.size * (EXPANSION if codec_of(file.path) else 1))
+
+    def _with(self, **changes: Any) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__.update(self.__dict__, **changes)
+        return twin
+
+    def _listed(self) -> list[InputFile]:
+        return list_files(self._patterns) if self._files is None else self._files
+
+    def survey(self) -> Self:
+        files, homes = list_files(self._patterns), {}
+        if any(map(is_url, self._patterns)):
+            from mapfold.formats.hdfs import block_homes
+
+            homes = block_homes(files)
+        return self._with(_files=files, _homes=homes)
+
+    def reader(self) -> Self:
+        return self._with(_patterns=(), _files=None, _homes={})
+
+    def size(self) -> int:
+        return sum(map(self.weight, self._listed()))
+
+    def paths(self) -> Sequence[str]:
+        return [*self._patterns, *(file.path for file in self._listed())]
+
+    def size_of(self, split: Split) -> int:
+        return sum(piece.size for piece in split)
+
+    def hosts_of(self, split: Split) -> tuple[str, ...]:
+        held: Counter[str] = Counter()
+        for piece in split if self._homes else ():
+            blocks = [*self._homes.get(piece.file.path, ()), (piece.file.size, ())]
+            for (start, hosts), (end, _) in pairwise(blocks):
+                if (shared := min(end, piece.end) - max(start, piece.start)) > 0:
+                    held.update(dict.fromkeys(hosts, shared))
+        return tuple(host for host, _ in held.most_common(3))
+
+    def splits(self, split_size: int) -> list[Split]:
+        splits: list[list[Piece]] = []
+        room = 0  # in the last split
+        for file in self._listed():
+            weight = self.weight(file)
+            many_blocks = len(self._homes.get(file.path, ())) > 1
+            if self._split and (weight > split_size or many_blocks) and file.size and self.can_cut(file):
+                splits += ([piece] for piece in self._cut(file, max(1, split_size * file.size // weight)))
+                room = 0
+                continue
+            most = MOST_REMOTE_FILES if is_url(file.path) else MOST_LOCAL_FILES
+            if not self._split or weight > room or len(splits[-1]) >= most:
+                splits.append([])
+                room = split_size
+            splits[-1].append(Piece(file))
+            room -= weight
+        return [tuple(split) for split in splits] or [()]
+
+    def _cut(self, file: InputFile, length: int) -> list[Piece]:
+        """Equal pieces of at most `length` bytes, none of which spans two HDFS blocks."""
+        edges = [offset for offset, _ in self._homes.get(file.path, ())] or [0]
+        cuts: list[int] = []
+        for start, end in pairwise([*edges, file.size]):
+            count = -((start - end) // length)
+            cuts += (start + (end - start) * index // count for index in range(count))
+        return [Piece(file, start, end) for start, end in pairwise([*cuts, TO_THE_END])]
+
+    def blocks(self, split: Split) -> Iterator[Block | BadRecord]:
+        total, before = max(1, self.size_of(split)), 0
+        for piece in split:
+            size = piece.size
+            with open_stored(piece.file) as stored:
+                for block in self.parse(piece, contents(stored, piece.file.path)):
+                    if isinstance(block, Block):
+                        read = (
+                            size * block.done or (size > BLOCK_SIZE and stored.tell() - piece.start) or size
+                        )
+                        block.done = (before + min(max(read, 0), size)) / total
+                    yield block
+                check_unchanged(piece.file, stored)
+            before += size
+
+    def read(self, split: Split) -> Iterator[Any]:
+        for block in self.blocks(split):
+            if isinstance(block, BadRecord):
+                place = self.locate(block.path or "", block.position or 0)
+                raise DataError(f"{block.path}, {place}: {block.error}")
+            yield from block.records
+
+    def locate(self, path: str, position: int) -> str:
+        return f"byte {position}"

@@ -1,0 +1,67 @@
+"""Choosing an output format, and opening a part file."""
+
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import IO, Any
+
+from mapfold.errors import UsageError
+from mapfold.formats.base import BLOCK_SIZE, Sink
+from mapfold.formats.compression import CODECS, SUFFIXES, compressing
+from mapfold.formats.paths import is_url
+from mapfold.formats.text import TextSink
+
+FORMATS = ("text", "jsonl", "parquet", "binary")
+
+
+def sink_for(format: object, schema: Any, compression: object) -> tuple[Sink, str | None, str]:
+    """The sink, the compression to pass to `open_part`, and the whole suffix of a part file."""
+    sink: Sink
+    if format == "parquet":
+        from mapfold.formats.parquet import ParquetSink
+
+        sink = ParquetSink(schema, compression)  # Parquet compresses inside the file
+        return sink, None, sink.suffix
+    if isinstance(format, Sink):
+        sink = format
+    elif format == "text":
+        sink = TextSink()
+    elif format == "jsonl":
+        from mapfold.formats.jsonl import JsonlSink
+
+        sink = JsonlSink()
+    elif format == "binary":
+        from mapfold.formats.binary import BinarySink
+
+        sink = BinarySink()
+    else:
+        raise UsageError(
+            f"format must be one of {', '.join(FORMATS)}, or an mf.Sink instance, not {format!r}"
+        )
+    if schema is not None:
+        raise UsageError('schema applies only to format="parquet"')
+    if not isinstance(sink.suffix, str) or "/" in sink.suffix or "\0" in sink.suffix:
+        raise UsageError(
+            f'a sink\'s suffix must be the end of a file name, such as ".csv", not {sink.suffix!r}'
+        )
+    if compression is None:
+        return sink, None, sink.suffix
+    if not isinstance(compression, str) or compression.lower() not in CODECS:
+        raise UsageError(f"compression must be one of {', '.join(SUFFIXES)}, or None, not {compression!r}")
+    codec = CODECS[compression.lower()]
+    return sink, codec, sink.suffix + SUFFIXES[codec]
+
+
+@contextmanager
+def open_part(path: str, compression: str | None) -> Iterator[IO[bytes]]:
+    """A binary file to write. A sink may close it, as a `TextIOWrapper` does when it is dropped."""
+    with ExitStack() as stack:
+        if is_url(path):
+            from mapfold.formats import remote
+
+            file = stack.enter_context(remote.create(path))
+        else:
+            file = stack.enter_context(open(path, "wb", buffering=BLOCK_SIZE))
+        if compression:
+            file = stack.enter_context(io.BufferedWriter(compressing(file, compression), BLOCK_SIZE))  # type: ignore[type-var]
+        yield file
