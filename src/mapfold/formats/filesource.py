@@ -162,8 +162,8 @@ class FileSource(Source):
         total, before = max(1, self.size_of(split)), 0
         for piece in split:
             size = piece.size
-            with open_stored(piece.file) as stored:
-                for block in self.parse(piece, contents(stored, piece.file.path)):
+            with open_stored(piece.file) as stored, contents(stored, piece.file.path) as data:
+                for block in self.parse(piece, data):
                     if isinstance(block, Block):
                         read = (
                             size * block.done or (size > BLOCK_SIZE and stored.tell() - piece.start) or size
