@@ -63,9 +63,9 @@ def read_entries(lines: Iterable[str], name: str) -> Iterator[tuple[float, Entry
             fields = json.loads(text)
             if number == 1 and (found := fields["entry"]["format"]) != FORMAT:
                 raise MapfoldError(
-                    f"{name} has log format {found}, and this mapfold reads {FORMAT}: upgrade it"
+                    f"{name} has log format {found!r}, and this mapfold reads {FORMAT}: upgrade it"
                 )
-            line = msgspec.convert(fields, _Line)
+            line = msgspec.convert(fields, _Line, str_keys=True)
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise MapfoldError(f"{name}, line {number}, is not part of a mapfold log: {error}") from None
         yield line.at, line.entry
