@@ -1,0 +1,1 @@
+"""mapfold beside its peers. See README.md in this folder."""

@@ -1,0 +1,1 @@
+"""What is timed: user functions, and plans written once against mapfold's API."""
