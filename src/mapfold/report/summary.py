@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from mapfold.protocol import HotKey
 from mapfold.report.tally import Phase, Tally
 from mapfold.report.wording import count, duration, size
 
-REMEDY = "shrink it with a combiner or `aggregate`, or spread it by salting the key"
+REMEDY = "shrink it with a combiner or aggregate(), or spread it by salting the key"
 _FEWEST_HOT_VALUES = 100
 _FEWEST_SKEWED_RECORDS = 10_000
 
@@ -19,36 +18,30 @@ def headline(tally: Tally) -> str:
     return f"{tally.job.name} {verb} {duration(tally.now)}"
 
 
-def records_in(tally: Tally) -> int:
-    sources = (phase for phase in tally.phases if not phase.shape.needs)
-    return sum(phase.records_read(output) for phase in sources for output in phase.outputs.values())
-
-
-def records_out(tally: Tally) -> int:
-    return sum(out.records for phase in tally.phases if phase.shape.final for out in phase.outputs.values())
-
-
-def combiner_saving(tally: Tally) -> float | None:
+def saved_by_combiner(tally: Tally) -> str | None:
     """The share of the pairs that never crossed a shuffle, in the steps that combined."""
     steps = [step for step in tally.counters.values() if step["combine_input_records"]]
     pairs = sum(step["map_output_records"] for step in steps)
-    return max(0.0, 1 - sum(step["shuffle_records"] for step in steps) / pairs) if pairs > 0 else None
+    removed = sum(step["combine_input_records"] - step["combine_output_records"] for step in steps)
+    return f"the combiner saved {min(1000 * removed // pairs, 1000) / 10:g}%" if pairs > 0 else None
 
 
-def largest_keys(phase: Phase) -> Iterator[tuple[HotKey, int]]:
-    """Each partition's largest groups, with the partition's number."""
-    return ((key, index) for index, output in phase.outputs.items() for key in output.hot_keys)
+def records_in(tally: Tally) -> int:
+    return sum(phase.read for phase in tally.phases if not phase.shape.needs)
+
+
+def records_out(tally: Tally) -> int:
+    return sum(phase.written for phase in tally.phases if phase.shape.final)
 
 
 def skew(phase: Phase) -> str | None:
     """A sentence on a key or a partition that gives one reducer far more than its share."""
-    if phase.shape.kind != "reduce" or not phase.done:
+    total = phase.read
+    if phase.shape.kind != "reduce" or not phase.done or total <= 0:
         return None
     sizes = {index: phase.records_read(output) for index, output in phase.outputs.items()}
-    total = sum(sizes.values())
-    if total <= 0:
-        return None
-    if hot := max((key for key, _ in largest_keys(phase)), key=lambda key: key.values, default=None):
+    keys = (key for output in phase.outputs.values() for key in output.hot_keys)
+    if hot := max(keys, key=lambda key: key.values, default=None):
         groups = sum(phase.counted(output, "reduce_input_groups") for output in phase.outputs.values())
         usual = (total - hot.values) / max(groups - 1, 1)
         if hot.values >= max(_FEWEST_HOT_VALUES, 4 * usual, total * min(0.2, 1 / len(sizes))):
@@ -67,8 +60,7 @@ def facts(tally: Tally) -> Iterator[tuple[str, str]]:
     output = f", in {tally.job.output}" if tally.job.output else ""
     yield "records", f"{records_in(tally):,} read, {records_out(tally):,} written{output}"
     if any(phase.shape.kind == "reduce" for phase in tally.phases):
-        saving = combiner_saving(tally)
-        saved = "" if saving is None else f"; the combiner saved {int(saving * 1000) / 10:g}% of the records"
+        saved = f"; {saving} of the map output" if (saving := saved_by_combiner(tally)) else ""
         shuffled = count(tally.total("shuffle_records"), "record")
         yield "shuffle", f"{size(tally.total('shuffle_bytes'))} in {shuffled}{saved}"
     work = [count(sum(phase.shape.tasks for phase in tally.phases), "task")]

@@ -32,9 +32,10 @@ class Phase:
         self.running: dict[Attempt, Progressed] = {}
         self.began: float | None = None
         self.last_accepted = 0.0
+        self.read = self.written = 0  # records, in the standing outputs
         self._total_weight = sum(shape.sizes) + shape.tasks
         self._done_weight = self._restored_weight = 0
-        self._records = 0  # read by the tasks that this run has finished
+        self._restored_read = 0
 
     @property
     def done(self) -> bool:
@@ -61,11 +62,13 @@ class Phase:
         return 1 + (self.shape.sizes[index] if self.shape.sizes else 0)
 
     def _weigh(self, index: int, sign: int) -> None:
+        output = self.outputs[index]
         self._done_weight += sign * self._weight(index)
+        self.read += sign * self.records_read(output)
+        self.written += sign * output.records
         if index in self.restored:
             self._restored_weight += sign * self._weight(index)
-        else:
-            self._records += sign * self.records_read(self.outputs[index])
+            self._restored_read += sign * self.records_read(output)
 
     def _leaders(self) -> dict[int, Progressed]:
         """For each unfinished task that is running, the attempt that is furthest on."""
@@ -83,7 +86,7 @@ class Phase:
 
     def rate(self, now: float) -> float:
         """Records read a second."""
-        records = self._records + sum(news.records for news in self._leaders().values())
+        records = self.read - self._restored_read + sum(news.records for news in self._leaders().values())
         return records / seconds if (seconds := self.seconds(now)) > 0 else 0.0
 
     def seconds_left(self, now: float) -> float | None:
@@ -139,8 +142,6 @@ class Tally:
     def _launch(self, launch: Launch) -> None:
         attempt = launch.attempt
         phase = self.phases[attempt.task.stage]
-        if not 0 <= attempt.task.index < phase.shape.tasks:
-            raise IndexError(f"there is no task {attempt.task.index} in {phase.shape.name}")
         if phase.began is None:
             phase.began = self.now
         phase.running[attempt] = Progressed(attempt, 0.0)

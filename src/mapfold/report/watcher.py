@@ -12,6 +12,7 @@ from mapfold.report.wording import task_name, visible
 from mapfold.settings import Settings
 
 if TYPE_CHECKING:
+    from mapfold.report.live import LivePage
     from mapfold.report.progress import Display
     from mapfold.report.tally import Tally
 
@@ -19,7 +20,7 @@ MOMENT = 0.5  # seconds before progress first shows, and before half a printed l
 _LONGEST_HALF_LINE = 1 << 16
 
 
-def watch(settings: Settings, log_path: str) -> "Watcher":
+def watch(settings: Settings, log_path: str = "") -> "Watcher":
     return Watcher(settings)
 
 
@@ -94,8 +95,16 @@ class Watcher:
         self._next_draw = MOMENT
         self._tally: Tally | None = None
         self._display: Display | None = None
+        self._live: LivePage | None = None
+        if settings.ui:
+            from mapfold.report import live
+
+            self._live = live.LivePage(0 if settings.ui is True else settings.ui)
+            self._say(f"Watch the job at {self._live.address}")
 
     def show(self, at: float, entry: Entry) -> None:
+        if self._live:
+            self._live.add(at, entry)
         if isinstance(entry, Printed):
             self._prints.add(at, entry)
         elif isinstance(entry, JobStarted):
@@ -114,6 +123,8 @@ class Watcher:
         if self._wanted and (self._display or self._settings.progress):
             self._draw(last=True)
         self._wanted = False
+        if self._live:
+            self._live.close()
 
     def _draw(self, last: bool) -> None:
         from mapfold.report.tally import Tally
