@@ -175,5 +175,7 @@ def _write_table(table: pa.Table, kind: str, file: IO[bytes], random: Random) ->
         _records(file, random, 0, len(table), RECORD_SIZE if kind == "bin" else 1 << 20)
     else:
         csv = kind == "csv"
-        options = pyarrow.csv.WriteOptions(csv, delimiter="," if csv else "\t", quoting_style="none")
+        options = pyarrow.csv.WriteOptions(
+            include_header=csv, delimiter="," if csv else "\t", quoting_style="none"
+        )
         pyarrow.csv.write_csv(table, file, options)

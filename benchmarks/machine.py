@@ -31,7 +31,7 @@ def describe(peer_python: str) -> str:
         f"Python {platform.python_version()}",
         *_versions(sys.executable, "mapfold", "numpy", "pyarrow"),
         *_versions(peer_python, "pyspark", "dask", "duckdb"),
-        *(f"Hadoop {jar.stem.split('-')[-1]}" for jar in HADOOP_JARS.glob("hadoop-client-api-*.jar")),
+        *(f"Hadoop {jar.stem.split('-')[-1]}" for jar in HADOOP_JARS.glob("hadoop-common-*.jar")),
     ]
     if shutil.which("java"):
         versions.append(" ".join(subprocess.check_output(["java", "--version"], text=True).split()[:2]))

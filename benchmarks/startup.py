@@ -32,7 +32,6 @@ def run(bench: Bench) -> None:
     def script(python: str, code: str, peer: str | None = None, times_itself: bool = False) -> Program:
         return Program((python, "-c", code, str(TEXT), OUT), peer, times_itself=times_itself)
 
-    table = bench.table("A three-line word count of a page of text")
     for case in bench.chosen(["cold shell"]):
         command = (programs.MAPFOLD, "run", "examples/wordcount.py", str(TEXT), "-o", OUT)
         entrants = {
@@ -41,10 +40,11 @@ def run(bench: Bench) -> None:
             "Dask": script(bench.peer_python, DASK, "dask"),
             "plain loop": programs.loop("yardstick:wordcount", TEXT),
         }
-        table.rows[case] = bench.race(case, entrants)
+        bench.table("A three-line word count of a page of text").rows[case] = bench.race(case, entrants)
+
     for case in bench.chosen(["a further job"]):
         entrants = {
             "mapfold": script(sys.executable, AGAIN.format(job=MAPFOLD), times_itself=True),
             "Dask": script(bench.peer_python, AGAIN.format(job=DASK), "dask", times_itself=True),
         }
-        table.rows[case] = bench.race(case, entrants)
+        bench.table("The same job again, in the same process").rows[case] = bench.race(case, entrants)

@@ -2,6 +2,7 @@
 
 from benchmarks import programs
 from benchmarks.harness import OUT, Bench, Program
+from benchmarks.jobs.case import find
 from benchmarks.jobs.yardstick import JOBS
 from benchmarks.programs import engine
 
@@ -17,7 +18,11 @@ def run(bench: Bench) -> None:
             "floor": Program(engine("with_pool", "floor", *arguments), "floor", answers=False),
             "pool": programs.pool(job, source),
             "PySpark": programs.spark(bench, case, source),
-            "DuckDB": Program(engine("with_duckdb", *arguments, python=bench.peer_python), "duckdb"),
+            "DuckDB": Program(
+                engine("with_duckdb", *arguments, python=bench.peer_python),
+                "duckdb",
+                sorted_by=find(case).sorted_by,
+            ),
         }
         if job in ("wordcount", "index", "sort") and bench.wants("hadoop"):
             entrants["Hadoop"] = programs.hadoop(bench, job, source)

@@ -175,13 +175,13 @@ KEYS = {
     "date": Case(sum_by(lambda row: date.fromordinal(719_163 + int(row[TIME]) // 86_400)), rows=4 * M),
     "bytes": Case(sum_by(lambda row: row[WORD].encode()), text=any_text, rows=4 * M),
     "non-ASCII": Case(sum_by(lambda row: f"ключ-{row[WORD]}-鍵"), rows=4 * M),
-    "long URL": Case(sum_by(lambda row: URL + row[USER]), rows=3 * M),
+    "long URL": Case(sum_by(lambda row: URL + row[USER]), rows=4 * M),
     "nested tuple": Case(
         sum_by(lambda row: (row[WORD], (int(row[TIME]) % 4, "x"))), text=any_text, rows=2 * M
     ),
     "mixed": Case(sum_by(mixed_key), text=any_text, rows=3 * M),
     "one": Case(sum_by(lambda row: "all"), rows=6 * M),
-    "all distinct": Case(sum_by(itemgetter(ID)), rows=M),
+    "all distinct": Case(sum_by(itemgetter(ID)), rows=2 * M),
 }
 VALUES = {
     "dict": Case(
@@ -201,10 +201,10 @@ VALUES = {
     ),
     "NumPy array": Case(arrays, rows=M),
     "None-ridden tuple": Case(group(holey, lambda rows: sum(row[2] or 0 for row in rows)), rows=2 * M),
-    "1 MB blob": Case(blobs, rows=1000, suffix="blobs"),
+    "1 MB blob": Case(blobs, rows=2000, suffix="blobs"),
 }
 FEATURES = {
-    "Fold": Case(mean, rows=3 * M),
+    "Fold": Case(mean, rows=4 * M),
     "len": Case(lambda mf, lines: pairs(mf, lines).aggregate(len), rows=4 * M),
     "sort_values": Case(
         group(lambda row: (int(row[TIME]), amount(row)), longest_gap, sort_values=itemgetter(0)), rows=2 * M
@@ -212,14 +212,14 @@ FEATURES = {
     "partitioner": Case(group(amount, sum, partitioner=lambda user, parts: int(user) % parts), rows=3 * M),
     "1,000 reducers": Case(group(amount, sum, reducers=1000), rows=3 * M),
     "ordered": Case(
-        lambda mf, lines: lines.map(time_first).aggregate(sum, ordered=True), sorted_by=10, rows=M
+        lambda mf, lines: lines.map(time_first).aggregate(sum, ordered=True), sorted_by=10, rows=2 * M
     ),
     "sort(key)": Case(
         lambda mf, lines: lines.map(time_first).sort(key=lambda pair: int(pair[0])), sorted_by=10, rows=2 * M
     ),
     "map and filter": Case(chain, rows=4 * M),
     "increment": Case(counting, rows=6 * M),
-    "batch": Case(batches, text=str, rows=6 * M),
+    "batch": Case(batches, text=str, rows=12 * M),
     "map_partitions": Case(partial_sums, rows=6 * M),
     "two steps": Case(two_steps, rows=4 * M),
     "collect": Case(pairs, output="collect", rows=4 * M),
@@ -227,15 +227,15 @@ FEATURES = {
 }
 INPUTS = {
     "text": Case(by_word, rows=6 * M),
-    "jsonl": Case(record_by_word, "jsonl", rows=M, suffix="jsonl"),
+    "jsonl": Case(record_by_word, "jsonl", rows=2 * M, suffix="jsonl"),
     "csv": Case(record_by_word, "csv", rows=2 * M, suffix="csv"),
-    "parquet": Case(record_by_word, "parquet", rows=3 * M, suffix="parquet"),
+    "parquet": Case(record_by_word, "parquet", rows=2 * M, suffix="parquet"),
     "binary": Case(
         lambda mf, records: records.map(lambda record: (record[0] << 8 | record[1], record[2])).aggregate(
             sum
         ),
         "binary",
-        rows=6 * M,
+        rows=12 * M,
         suffix="bin",
     ),
     "files": Case(
@@ -244,19 +244,19 @@ INPUTS = {
     "items": Case(by_word, "items", rows=4 * M),
     **{
         codec: Case(by_word, rows=rows, suffix=f"txt{SUFFIXES[codec]}")
-        for codec, rows in {"gzip": 4 * M, "bz2": M, "xz": M, "zstd": 4 * M}.items()
+        for codec, rows in {"gzip": 4 * M, "bz2": 2 * M, "xz": 2 * M, "zstd": 4 * M}.items()
     },
 }
 OUTPUTS = {
     "text": Case(pairs, rows=4 * M),
-    "jsonl": Case(lambda mf, lines: lines.map(as_dict), output="jsonl", rows=M),
-    "parquet": Case(lambda mf, lines: lines.map(as_dict), output="parquet", rows=3 * M),
+    "jsonl": Case(lambda mf, lines: lines.map(as_dict), output="jsonl", rows=2 * M),
+    "parquet": Case(lambda mf, lines: lines.map(as_dict), output="parquet", rows=2 * M),
     "binary": Case(
-        lambda mf, lines: lines.map(lambda line: f"{line}\n".encode()), output="binary", rows=6 * M
+        lambda mf, lines: lines.map(lambda line: f"{line}\n".encode()), output="binary", rows=12 * M
     ),
     **{
         codec: Case(pairs, compression=codec, rows=rows)
-        for codec, rows in {"gzip": 2 * M, "bz2": 2 * M, "xz": M // 4, "zstd": 3 * M}.items()
+        for codec, rows in {"gzip": 3 * M, "bz2": 3 * M, "xz": M // 2, "zstd": 4 * M}.items()
     },
 }
 CASES = {
