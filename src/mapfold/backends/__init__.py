@@ -1,0 +1,19 @@
+"""Where attempts run. This file imports nothing, so that `launcher` can start a worker at once."""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mapfold.backends.base import Backend
+    from mapfold.settings import Settings
+
+
+def open_backend(settings: "Settings") -> "Backend":
+    if settings.workers == 0:
+        from mapfold.backends.inprocess import InProcessBackend
+
+        return InProcessBackend(settings)
+    from mapfold.backends.launcher import prestart
+
+    prestart()
+    from mapfold.backends.local import LocalBackend
+
+    return LocalBackend(settings)

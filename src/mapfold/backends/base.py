@@ -7,6 +7,9 @@ from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef
 
 
+LOCAL_NODE = "local"
+
+
 class Backend(ABC):
     """Made for one run, from the run's `Settings`, as early as possible so that workers can warm up."""
 

@@ -1,0 +1,56 @@
+"""What passes between a worker and the process that started it, besides tasks and events."""
+
+import pickle
+from typing import Any
+
+from msgspec import Struct
+
+from mapfold.backends.surroundings import Surroundings
+from mapfold.protocol import RunRef
+
+HEADER_SIZE = 8
+
+Range = tuple[RunRef, int, int]
+
+
+class Assignment(Struct, frozen=True):
+    """Comes just before a `JobSpec`. The worker answers the two with `Ready`."""
+
+    token: bytes
+    node: str
+    folder: str
+    memory: int
+    surroundings: Surroundings
+
+
+class Ready(Struct, frozen=True):
+    token: bytes  # whatever came before this belongs to an earlier job
+
+
+class Dismissal(Struct, frozen=True):
+    """The job is over: let go of its functions and data."""
+
+
+class Fetch(Struct, frozen=True):
+    """A worker wants ranges of other nodes' runs. The answer is their bytes, or a `Missing`."""
+
+    ranges: list[Range]
+
+
+class Missing(Struct, frozen=True):
+    run: RunRef
+    reason: str
+
+
+def frame(message: object) -> list[bytes]:
+    payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
+    return [len(payload).to_bytes(HEADER_SIZE), payload]
+
+
+def unframe(received: bytearray) -> list[Any]:
+    """Take the whole messages off the front of `received`."""
+    messages = []
+    while len(received) >= (end := HEADER_SIZE + int.from_bytes(received[:HEADER_SIZE])):
+        messages.append(pickle.loads(received[HEADER_SIZE:end]))
+        del received[:end]
+    return messages

@@ -1,0 +1,60 @@
+"""The state of the driver's process that user code can notice, which a worker takes on for each job."""
+
+import _locale
+import decimal
+import importlib
+import os
+import sys
+from contextlib import suppress
+
+from msgspec import Struct
+
+from mapfold.backends.launcher import worker_environment
+
+
+class Surroundings(Struct, frozen=True):
+    folder: str
+    path: list[str]
+    argv: list[str]
+    environment: dict[str, str]
+    umask: int
+    locale: str
+    recursion_limit: int
+    int_digits: int
+    decimals: decimal.Context
+
+
+def capture() -> Surroundings:
+    os.umask(umask := os.umask(0o077))
+    folder = "/"
+    with suppress(FileNotFoundError):
+        folder = os.getcwd()
+    return Surroundings(
+        folder,
+        list(sys.path),
+        list(sys.argv),
+        worker_environment(),
+        umask,
+        _locale.setlocale(_locale.LC_ALL),
+        sys.getrecursionlimit(),
+        sys.get_int_max_str_digits(),
+        decimal.getcontext(),
+    )
+
+
+def adopt(surroundings: Surroundings) -> None:
+    # Another node may have neither the folder nor the locale.
+    with suppress(OSError):
+        os.chdir(surroundings.folder)
+    with suppress(_locale.Error):
+        _locale.setlocale(_locale.LC_ALL, surroundings.locale)
+    sys.path[:] = surroundings.path
+    sys.argv[:] = surroundings.argv
+    importlib.invalidate_caches()
+    if os.environ != surroundings.environment:
+        os.environ.clear()
+        os.environ.update(surroundings.environment)
+    os.umask(surroundings.umask)
+    sys.setrecursionlimit(surroundings.recursion_limit)
+    sys.set_int_max_str_digits(surroundings.int_digits)
+    decimal.setcontext(surroundings.decimals)

@@ -1,0 +1,120 @@
+"""A worker process: it takes a job, then runs one attempt after another."""
+
+import faulthandler
+import gc
+import io
+import mmap
+import os
+import pickle
+import sys
+from _thread import allocate_lock
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, NoReturn
+
+from msgspec.structs import astuple, replace
+
+from mapfold import shipping
+from mapfold.backends import surroundings
+from mapfold.backends.keeper import DUMP_AND_DIE, NOTE_SIZE
+from mapfold.backends.messages import HEADER_SIZE, Assignment, Fetch, Missing, Range, Ready, frame
+from mapfold.plan import TaskSpec
+from mapfold.protocol import Place
+from mapfold.shuffle.runfile import RunLost, read_local
+from mapfold.tasks.attempt import preload, run_attempt
+from mapfold.tasks.site import Site
+
+
+class _Channel:
+    def __init__(self, descriptor: int) -> None:
+        self._reader = open(descriptor, "rb")  # noqa: SIM115
+        self._writer = open(descriptor, "wb", closefd=False)  # noqa: SIM115
+        self._sending = allocate_lock()
+        self._asking = allocate_lock()
+
+    def send(self, message: object) -> None:
+        with self._sending:
+            self._writer.writelines(frame(message))
+            self._writer.flush()
+
+    def receive(self) -> Any:
+        if len(self._reader.read(HEADER_SIZE)) < HEADER_SIZE:
+            os._exit(0)
+        return pickle.load(self._reader)
+
+    def ask(self, message: object) -> Any:
+        with self._asking:
+            self.send(message)
+            return self.receive()
+
+
+def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
+    faulthandler.enable(stack, all_threads=False)
+    faulthandler.register(DUMP_AND_DIE, stack, all_threads=False, chain=True)
+    for stream in (sys.stdout, sys.stderr):
+        assert isinstance(stream, io.TextIOWrapper)
+        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
+    channel = _Channel(descriptor)
+    try:
+        preload()
+        gc.freeze()
+        gc.enable()
+        while True:
+            _serve_job(channel, note)
+            _let_go()
+    except BaseException:
+        import traceback
+
+        traceback.print_exc()
+    finally:
+        os._exit(1)  # without waiting for the user's threads
+
+
+def _serve_job(channel: _Channel, note: mmap.mmap) -> None:
+    assignment: Assignment = channel.receive()
+    job = channel.receive()
+    surroundings.adopt(assignment.surroundings)
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.set_cpu_count(1)
+    site = Site(
+        assignment.node,
+        assignment.folder,
+        assignment.memory,
+        read_ranges=lambda ranges: _read_ranges(ranges, assignment.node, channel),
+        report=channel.send,
+        note=lambda place: _leave_note(note, place),
+    )
+    channel.send(Ready(assignment.token))
+    while isinstance(task := channel.receive(), TaskSpec):
+        ending = run_attempt(job, task, site)
+        note[0] = 0
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(Exception):  # user code may have closed or replaced it
+                stream.flush()
+        channel.send(ending)
+
+
+def _let_go() -> None:
+    shipping.begin_job(())
+    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+    gc.collect()
+    if arrow := sys.modules.get("pyarrow"):
+        arrow.default_memory_pool().release_unused()
+
+
+def _leave_note(note: mmap.mmap, place: Place) -> None:
+    data = pickle.dumps(astuple(place))
+    if len(data) > NOTE_SIZE:
+        data = pickle.dumps(astuple(replace(place, path=None, key=None, start=None)))
+    note[: len(data)] = data
+
+
+def _read_ranges(ranges: Sequence[Range], node: str, channel: _Channel) -> list[bytes]:
+    remote = [item for item in ranges if item[0].node != node]
+    if not remote:
+        return read_local(ranges)
+    answer = channel.ask(Fetch(remote))
+    if isinstance(answer, Missing):
+        raise RunLost(answer.run, answer.reason)
+    here, there = iter(read_local([item for item in ranges if item[0].node == node])), iter(answer)
+    return [next(here if run.node == node else there) for run, _, _ in ranges]
