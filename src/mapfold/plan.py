@@ -51,8 +51,7 @@ class Stored(Struct, frozen=True, eq=False):
     """The records that an earlier job left in run files."""
 
     runs: tuple[RunRef, ...]
-    input_size: int  # of the job that made them; it sets the default number of reducers
-    reduced: bool
+    records: int
     shipments: tuple[Shipped, ...]  # they define the classes that the records are instances of
     keeper: Any  # the files last as long as this object
 
@@ -92,6 +91,7 @@ class FromShuffle(Struct, frozen=True):
 
 class ToShuffle(Struct, frozen=True):
     exchange: Exchange
+    samples: int = 0  # how many keys each task samples, for an ordered shuffle
 
 
 class ToRecords(Struct, frozen=True):
@@ -111,8 +111,7 @@ class Stage(Struct, frozen=True):
     transforms: tuple[Transform, ...]
     output: ToShuffle | ToRecords | ToPart
     step: int  # the step whose counters the transforms feed
-    counts_input: bool = True  # the records that enter the transforms are that step's map input
-    counts_output: bool = True  # and those that leave them are its map output
+    counted: bool = True  # what enters and leaves the transforms is that step's map input and output
 
 
 class JobSpec(Struct, frozen=True):
@@ -123,10 +122,11 @@ class JobSpec(Struct, frozen=True):
     stages: tuple[Stage, ...]
     shipments: tuple[Shipped, ...]  # all that the stages and their stored inputs refer to
     timeout: float | None
-    always_combine: bool = False
+    debugging: bool = False  # workers=0: always apply the combiner, and call functions just as written
+    compress_runs: bool = False
 
 
-Bound = tuple[bytes, int, int]  # where a part of a total order starts: (key form, map task, spill)
+Bound = tuple[bytes, int, int, int]  # where a part of a total order starts: key form, map task, spill, row
 
 
 class TaskSpec(Struct, frozen=True):
@@ -134,4 +134,4 @@ class TaskSpec(Struct, frozen=True):
     split: Shipped | None = None  # for FromSplit
     runs: tuple[RunRef, ...] = ()  # for FromRecords and FromShuffle, in input order
     bounds: tuple[Bound | None, Bound | None] = (None, None)  # for an ordered shuffle
-    part: str = ""  # for ToPart: the path or URL to write
+    part: str = ""  # for ToPart: the path or URL to write; with none, the bytes go into a run file

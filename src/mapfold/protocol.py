@@ -75,6 +75,9 @@ class RunRef(Struct, frozen=True):
     digest: int  # equal for runs that hold the same bytes
 
 
+Sample = tuple[bytes, int, int, int]  # key form, spill, row, and how many records it stands for
+
+
 class HotKey(Struct, frozen=True):
     key: str
     values: int
@@ -93,9 +96,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     skipped: tuple[Skipped, ...] = ()
     seconds: float = 0.0
     user_seconds: float = 0.0  # the share spent in the loops that call user code
-    samples: tuple[
-        tuple[bytes, int, int], ...
-    ] = ()  # for total order: (key form, spill, bytes it stands for)
+    samples: tuple[Sample, ...] = ()  # of a map whose shuffle is ordered
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):

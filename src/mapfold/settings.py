@@ -3,8 +3,8 @@
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from msgspec import Struct
@@ -29,6 +29,7 @@ class Settings(Struct, frozen=True):
     speculate: bool = False
     skip_bad_records: int = 0
     resume: bool = False
+    compress_runs: bool = False
     cluster: str | None = None
     progress: bool | None = None  # None: show it where a person is watching
     ui: bool | int = False  # True picks a free port
@@ -97,10 +98,24 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "speculate": switch,
     "skip_bad_records": whole_number,
     "resume": switch,
+    "compress_runs": switch,
     "cluster": _address,
     "progress": switch,
     "ui": _port,
 }
+
+
+_defaults: dict[str, object] = {}
+
+
+@contextmanager
+def defaults(settings: Mapping[str, object]) -> Iterator[None]:
+    """Use these for every job that does not set its own: the command's flags."""
+    _defaults.update(settings)
+    try:
+        yield
+    finally:
+        _defaults.clear()
 
 
 def resolve(given: Mapping[str, object]) -> Settings:
@@ -111,6 +126,7 @@ def resolve(given: Mapping[str, object]) -> Settings:
         close = get_close_matches(name, _CHECKS, 1)
         hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(_CHECKS)}"
         raise UsageError(f"there is no setting {name!r}: {hint}")
+    given = _defaults | {name: value for name, value in given.items() if value is not None}
     values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
     values["given"] = frozenset(values)
     if "cluster" in values and values.get("workers") == 0:

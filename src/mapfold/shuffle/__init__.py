@@ -1,0 +1,1 @@
+"""Columns, the key form, sorted runs and their merge. Only `runfile` and `bounds` load without NumPy."""

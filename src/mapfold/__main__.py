@@ -1,0 +1,5 @@
+import sys
+
+from mapfold.cli import main
+
+sys.exit(main())

@@ -1,0 +1,168 @@
+"""The driver's loop: events go from the backend to the scheduler, and its commands back. Both are logged."""
+
+import os
+from collections.abc import Callable
+from time import monotonic
+
+from msgspec import structs
+
+from mapfold.backends.base import LOCAL_NODE, Backend
+from mapfold.driver.journal import Journal
+from mapfold.driver.planner import Plan
+from mapfold.plan import Bound, FromShuffle, TaskSpec, ToRecords
+from mapfold.protocol import (
+    Abort,
+    Accept,
+    Event,
+    Finish,
+    Kill,
+    Launch,
+    Output,
+    Policy,
+    Raised,
+    Reopen,
+    RunRef,
+    Succeeded,
+    Task,
+    Tick,
+)
+from mapfold.scheduler import Scheduler
+from mapfold.shuffle.bounds import choose_bounds
+from mapfold.shuffle.runfile import RunLost
+
+_TICK = 0.25
+_COPY_AT_ONCE = 16 << 20
+
+
+class Loop:
+    """`staged` gives the path for an attempt's part file. With `fetch_to`, final runs are copied to that folder."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        policy: Policy,
+        backend: Backend,
+        journal: Journal,
+        staged: Callable[[Launch], str] | None,
+        fetch_to: str | None,
+    ) -> None:
+        self._plan, self._backend, self._journal = plan, backend, journal
+        self._staged, self._fetch_to = staged, fetch_to
+        self._scheduler = Scheduler(plan.shapes, policy)
+        self._inputs: dict[int, tuple[RunRef, ...]] = {}  # what every task of a reduce stage reads
+        self._bounds: dict[int, list[Bound | None]] = {}  # fixed once, so that parts agree after a re-run
+        self.outputs: dict[Task, Output] = {}
+        self.final_tasks = [
+            Task(stage, index)
+            for stage, shape in enumerate(plan.shapes)
+            if shape.final
+            for index in range(shape.tasks)
+        ]
+        last = plan.stages[-1].output if plan.stages else None
+        self._wanted = last.limit if isinstance(last, ToRecords) else None
+
+    def run(self) -> Finish | Abort:
+        next_tick = 0.0
+        while True:
+            events = (
+                self._backend.poll(next_tick - now)
+                if (now := monotonic()) < next_tick
+                else self._backend.poll(0)
+            )
+            if monotonic() >= next_tick:
+                events.append(Tick())
+                next_tick = monotonic() + _TICK
+            for event in events:
+                if ending := self.handle(self._fetched(event) if isinstance(event, Succeeded) else event):
+                    return ending
+
+    def handle(self, event: Event) -> Finish | Abort | None:
+        for command in self._scheduler.handle(event, self._journal.add(event)):
+            self._journal.add(command)
+            match command:
+                case Launch():
+                    self._backend.launch(self._task(command))
+                case Kill():
+                    self._backend.kill(command.worker)
+                case Accept():
+                    self.outputs[command.attempt.task] = command.output
+                    self._forget_inputs(command.attempt.task.stage)
+                    if self._has_enough():
+                        return Finish()
+                case Reopen():
+                    del self.outputs[command.task]
+                case Finish() | Abort():
+                    return command
+        return None
+
+    def _has_enough(self) -> bool:
+        """For `take`: whether the first final tasks have given all the records wanted."""
+        if self._wanted is None:
+            return False
+        missing = self._wanted
+        for count, task in enumerate(self.final_tasks, 1):
+            if task not in self.outputs:
+                break
+            missing -= self.outputs[task].records
+            if missing <= 0:
+                del self.final_tasks[count:]
+                return True
+        return False
+
+    def _forget_inputs(self, changed: int) -> None:
+        for stage in [
+            stage
+            for stage in self._inputs
+            if any(need.stage == changed for need in self._plan.feeds[stage].needs)
+        ]:
+            del self._inputs[stage]
+
+    def _task(self, launch: Launch) -> TaskSpec:
+        stage, index = launch.attempt.task.stage, launch.attempt.task.index
+        feed = self._plan.feeds[stage]
+        part = self._staged(launch) if self._staged and self._plan.shapes[stage].final else ""
+        if feed.splits:
+            return TaskSpec(launch, split=feed.splits[index], part=part)
+        if not isinstance(feed.input, FromShuffle):
+            run = feed.runs[index] if feed.runs else self.outputs[Task(feed.needs[0].stage, index)].run
+            assert run
+            return TaskSpec(launch, runs=(run,), part=part)
+        if stage not in self._inputs:
+            maps = [
+                self.outputs[Task(need.stage, task)]
+                for need in feed.needs
+                for task in range(self._plan.shapes[need.stage].tasks)
+            ]
+            self._inputs[stage] = tuple(output.run for output in maps if output.run)
+            if feed.input.exchange.ordered and stage not in self._bounds:
+                self._bounds[stage] = choose_bounds([output.samples for output in maps], feed.tasks)
+        edges = self._bounds.get(stage)
+        return TaskSpec(
+            launch,
+            runs=self._inputs[stage],
+            bounds=(edges[index], edges[index + 1]) if edges else (None, None),
+            part=part,
+        )
+
+    def _fetched(self, event: Succeeded) -> Event:
+        """Results that the caller will read must outlive the node that made them."""
+        run = event.output.run
+        if not (
+            self._fetch_to
+            and run
+            and run.node != LOCAL_NODE
+            and self._plan.shapes[event.attempt.task.stage].final
+        ):
+            return event
+        copy = structs.replace(
+            run, node=LOCAL_NODE, path=os.path.join(self._fetch_to, f"fetched-{os.path.basename(run.path)}")
+        )
+        try:
+            with open(copy.path, "wb") as file:
+                for offset in range(0, run.size, _COPY_AT_ONCE):
+                    file.writelines(
+                        self._backend.read_ranges([(run, offset, min(_COPY_AT_ONCE, run.size - offset))])
+                    )
+        except RunLost as lost:
+            return Raised(event.attempt, "system", str(lost))
+        return Succeeded(event.attempt, structs.replace(event.output, run=copy))

@@ -1,0 +1,251 @@
+"""Cuts a dataset's graph into stages at its shuffles, and its sources into splits."""
+
+import math
+from collections import Counter
+from typing import Any
+
+from msgspec import Struct, structs
+
+from mapfold.errors import MapfoldError, UsageError
+from mapfold.formats.base import Source
+from mapfold.plan import (
+    Apply,
+    FromRecords,
+    FromShuffle,
+    FromSplit,
+    Node,
+    Read,
+    Shuffle,
+    Stage,
+    Stored,
+    ToPart,
+    ToRecords,
+    ToShuffle,
+    Transform,
+    Union,
+)
+from mapfold.protocol import Need, RunRef, StageShape
+from mapfold.settings import MB
+from mapfold.shipping import Shipped, classes_of, ship
+
+_LARGEST_SPLIT = 128 * MB
+_TASKS_PER_SLOT = 2
+_UNKNOWN_SIZE = 256 * MB  # stands for a source that cannot say
+_RECORD_SIZE = 64  # a stored record counts as this much: its real size may vary with the settings
+_SAMPLES_PER_PART = 64
+
+
+class Feed(Struct, frozen=True):
+    """Where a stage's tasks get their input: splits, stored runs, or the output of earlier stages."""
+
+    input: FromSplit | FromRecords | FromShuffle
+    tasks: int
+    size: int  # of the job's input that leads here
+    source: Source | None = None
+    splits: tuple[Shipped, ...] = ()
+    runs: tuple[RunRef, ...] = ()
+    needs: tuple[Need, ...] = ()
+    hosts: tuple[tuple[str, ...], ...] = ()
+    sizes: tuple[int, ...] = ()
+
+
+class _Branch(Struct, frozen=True):
+    """A stage that has no output yet."""
+
+    feed: Feed
+    transforms: tuple[Transform, ...] = ()
+
+
+class Plan(Struct):
+    stages: list[Stage] = []
+    shapes: list[StageShape] = []
+    feeds: list[Feed] = []
+    steps: int = 0
+    shipments: dict[str, Shipped] = {}
+
+
+def default_reducers(input_size: int) -> int:
+    """Grows as the square root of the input, as does a partition: 4 up to 64 MB, 16 for 1 GB, 512 for 1 TB."""
+    return 1 if input_size < MB else max(4, 1 << math.ceil(math.log2(math.sqrt(input_size / MB) / 2)))
+
+
+def default_split_size(source: Source, slots: int) -> int:
+    """A whole number of equal tasks for each worker."""
+    size = source.size()
+    if size is None:
+        return _LARGEST_SPLIT // 4
+    tasks = slots * max(_TASKS_PER_SLOT, math.ceil(size / slots / _LARGEST_SPLIT))
+    return max(math.ceil(size / tasks), source.smallest_split)
+
+
+def _parents(node: Node) -> tuple[Node, ...]:
+    return (
+        node.parents
+        if isinstance(node, Union)
+        else (node.parent,)
+        if isinstance(node, Apply | Shuffle)
+        else ()
+    )
+
+
+def in_order(last: Node) -> list[Node]:
+    """Each node of the graph once, after its parents. A loop may have made it too deep for recursion."""
+    ordered: list[Node] = []
+    seen: set[int] = set()
+    stack = [(last, False)]
+    while stack:
+        node, ready = stack.pop()
+        if ready:
+            ordered.append(node)
+        elif id(node) not in seen:
+            seen.add(id(node))
+            stack += [(node, True), *[(parent, False) for parent in reversed(_parents(node))]]
+    return ordered
+
+
+def survey(last: Node) -> dict[int, Source]:
+    """The source of each `Read` node, by the node's id, with its files listed as they are now."""
+    return {id(node): node.source.survey() for node in in_order(last) if isinstance(node, Read)}
+
+
+class Planner:
+    def __init__(self, sources: dict[int, Source], slots: int, split_size: int | None) -> None:
+        self._sources, self._slots, self._split_size = sources, slots, split_size
+        self._plan = Plan()
+
+    def plan(self, last: Node, output: ToPart | ToRecords, durable: bool) -> Plan:
+        nodes = in_order(last)
+        uses = Counter(id(parent) for node in nodes for parent in _parents(node))
+        branches: dict[int, list[_Branch]] = {}
+        for node in nodes:
+            made = self._branches(
+                node, [branch for parent in _parents(node) for branch in branches[id(parent)]]
+            )
+            branches[id(node)] = self._stored(made) if uses[id(node)] > 1 else made
+        self._end(branches[id(last)], output, final=True, durable=durable)
+        self._gather([self._plan.stages])
+        if classes := classes_of(split for feed in self._plan.feeds for split in feed.splits):
+            self._gather(classes)
+        return self._plan
+
+    def _gather(self, part: Any) -> None:
+        if isinstance(part, Shipped):
+            self._plan.shipments[part.id] = part
+        elif isinstance(part, Struct | tuple | list):
+            for field in structs.astuple(part) if isinstance(part, Struct) else part:
+                self._gather(field)
+
+    def _branches(self, node: Node, inputs: list[_Branch]) -> list[_Branch]:
+        if isinstance(node, Read):
+            return [_Branch(self._split(self._sources[id(node)]))]
+        if isinstance(node, Stored):
+            self._gather(node.shipments)
+            hosts, sizes = tuple((run.node,) for run in node.runs), tuple(run.size for run in node.runs)
+            return [
+                _Branch(
+                    Feed(
+                        FromRecords(),
+                        len(node.runs),
+                        node.records * _RECORD_SIZE,
+                        runs=node.runs,
+                        hosts=hosts,
+                        sizes=sizes,
+                    )
+                )
+            ]
+        if isinstance(node, Apply):
+            return [_Branch(branch.feed, (*branch.transforms, node.transform)) for branch in inputs]
+        return inputs if isinstance(node, Union) else [self._shuffle(node, inputs)]
+
+    def _split(self, source: Source) -> Feed:
+        try:
+            splits = list(source.splits(self._split_size or default_split_size(source, self._slots)))
+        except MapfoldError:
+            raise
+        except Exception as error:
+            raise UsageError(
+                f"{type(source).__name__}.splits failed: {type(error).__name__}: {error}"
+            ) from error
+        size, hosts = source.size(), tuple(map(source.hosts_of, splits))
+        return Feed(
+            FromSplit(ship(source.reader(), "the source")),
+            len(splits),
+            _UNKNOWN_SIZE if size is None else size,
+            source,
+            tuple(ship(split, "the input") for split in splits),
+            hosts=hosts if any(hosts) else (),
+            sizes=tuple(map(source.size_of, splits)),
+        )
+
+    def _shuffle(self, node: Shuffle, inputs: list[_Branch]) -> _Branch:
+        size, step = sum(branch.feed.size for branch in inputs), self._new_step()
+        reducers = node.exchange.reducers or default_reducers(size)
+        exchange = structs.replace(node.exchange, reducers=reducers)
+        samples = 0
+        if exchange.ordered and reducers > 1:
+            maps = max(sum(branch.feed.tasks for branch in inputs), 1)
+            samples = min(max(_SAMPLES_PER_PART * reducers // maps, _SAMPLES_PER_PART), 16_384)
+        needs = [
+            Need(self._add(branch, ToShuffle(exchange, samples), step, counted=True), "all")
+            for branch in inputs
+        ]
+        return _Branch(Feed(FromShuffle(exchange, step), reducers, size, needs=tuple(needs)))
+
+    def _stored(self, branches: list[_Branch]) -> list[_Branch]:
+        """Compute these branches once, for several readers. Files and stored runs are simply read again."""
+
+        def as_read(branch: _Branch) -> bool:
+            source = branch.feed.source
+            users_own = source is not None and type(source).blocks is Source.blocks
+            return not (branch.transforms or users_own or isinstance(branch.feed.input, FromShuffle))
+
+        stages = iter(self._end([branch for branch in branches if not as_read(branch)], ToRecords()))
+        return [
+            branch
+            if as_read(branch)
+            else _Branch(
+                Feed(FromRecords(), branch.feed.tasks, branch.feed.size, needs=(Need(next(stages), "one"),))
+            )
+            for branch in branches
+        ]
+
+    def _end(
+        self, branches: list[_Branch], output: ToPart | ToRecords, final: bool = False, durable: bool = False
+    ) -> list[int]:
+        """Maps after a shuffle belong to its step. Those that no shuffle comes before make a step of their own."""
+        stages, own_step = [], None
+        for branch in branches:
+            if isinstance(source := branch.feed.input, FromShuffle):
+                stages.append(
+                    self._add(branch, output, source.step, counted=False, final=final, durable=durable)
+                )
+            else:
+                own_step = self._new_step() if own_step is None else own_step
+                placed = output if final else ToRecords(keep_places=True)
+                stages.append(self._add(branch, placed, own_step, counted=True, final=final, durable=durable))
+        return stages
+
+    def _new_step(self) -> int:
+        self._plan.steps += 1
+        return self._plan.steps - 1
+
+    def _add(
+        self,
+        branch: _Branch,
+        output: ToShuffle | ToRecords | ToPart,
+        step: int,
+        counted: bool,
+        final: bool = False,
+        durable: bool = False,
+    ) -> int:
+        plan, feed = self._plan, branch.feed
+        kind: Any = "reduce" if isinstance(feed.input, FromShuffle) else "map"
+        earlier = sum(shape.kind == kind for shape in plan.shapes)
+        name = f"{kind} {earlier + 1}" if earlier else kind
+        own_step = feed.input.step if isinstance(feed.input, FromShuffle) else step
+        plan.shapes.append(
+            StageShape(name, kind, own_step, feed.tasks, feed.needs, final, durable, feed.hosts, feed.sizes)
+        )
+        plan.stages.append(Stage(feed.input, branch.transforms, output, step, counted))
+        plan.feeds.append(feed)
+        return len(plan.stages) - 1

@@ -1,0 +1,17 @@
+"""How a worker's share of `memory` is spent. Every buffer in the shuffle takes its size from here."""
+
+from mapfold.settings import MB
+
+_IDLE_WORKER = 64 * MB  # Python, NumPy, Arrow, a block of input and the objects made from it
+
+
+class Budget:
+    def __init__(self, memory: int) -> None:
+        spare = max(memory - _IDLE_WORKER, memory // 4)
+        # Sorting takes up to five times the weight of what is sorted. Past the caps, larger is no faster.
+        self.spill = min(spare // 6, 128 * MB)
+        self.merge = min(spare // 6, 48 * MB)
+        self.block = max(min(self.merge // 128, MB // 2), 256)
+        # Values are several times larger as Python objects than in columns.
+        self.objects = max(min(spare // 32, MB), 256)
+        self.group = max(min(spare // 24, 16 * MB), 256)  # the heaviest group that a reducer gets as a tuple

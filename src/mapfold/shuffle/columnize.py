@@ -1,0 +1,154 @@
+"""Turns a list of Python objects into the column that suits it, with no Python run for each object."""
+
+import struct
+from collections.abc import Callable, Hashable
+from datetime import UTC, date, datetime, timedelta
+from functools import reduce
+from itertools import compress, repeat
+from operator import attrgetter, floordiv, iadd, sub
+from typing import Any
+
+import numpy as np
+
+from mapfold.shipping import dump_value
+from mapfold.shuffle.columns import (
+    BYTES_TAG,
+    STR_TAG,
+    UTC_EPOCH,
+    Blobs,
+    Column,
+    Mixed,
+    Nones,
+    Numbers,
+    Tuples,
+    concat,
+)
+from mapfold.shuffle.snapshots import Snapshot, is_plain_tuple
+from mapfold.shuffle.strings import Strings, narrowed
+
+# Past these, a tuple is pickled whole: a column a field would cost more than it saves.
+_MOST_FIELDS = 32
+_DEEPEST = 4
+
+Pickler = Callable[[Any], bytes]
+
+
+def value_column(values: list[Any]) -> Column:
+    """For values that `snapshots.freeze` has seen."""
+    return columnize(values, None)
+
+
+def columnize(items: list[Any], pickle_key: Pickler | None, depth: int = 0) -> Column:
+    """With `pickle_key`, the items are keys: it gets each one that no other kind of column holds."""
+    if not items:
+        return Nones(0)
+    types = list(map(type, items))
+    kind = types[0]
+    if types.count(kind) != len(items):
+        return _by_class(items, types, pickle_key, depth)
+    column: Column | None = None
+    if kind in _BUILDERS:
+        column = _BUILDERS[kind](items)
+    elif kind is Snapshot and pickle_key is None:
+        column = Blobs(Strings.of(items), "pickle")
+    elif is_plain_tuple(kind) and depth < _DEEPEST:
+        column = _tuples(items, pickle_key, depth)
+    elif issubclass(kind, np.generic) and _is_plain_number(kind):
+        column = Numbers(np.array(items, kind), "numpy")
+    return column or Blobs(Strings.of(list(map(pickle_key or dump_value, items))), "pickle")
+
+
+def repeated(value: Any, count: int) -> Column:
+    one = value_column([value])
+    return (
+        Numbers(one.array.repeat(count)) if isinstance(one, Numbers) else one.take(np.zeros(count, np.int64))
+    )
+
+
+def _is_plain_number(kind: type) -> bool:
+    dtype: np.dtype[Any] = np.dtype(kind)
+    return dtype.kind in "biuf" and dtype.itemsize <= 8 and np.dtype(dtype.str).type is kind
+
+
+def _by_class(items: list[Any], labels: list[Any], pickle_key: Pickler | None, depth: int) -> Column:
+    """Build a column for each label's items, and interleave them again."""
+    numbering: dict[Hashable, int] = {label: code for code, label in enumerate(dict.fromkeys(labels))}
+    if len(numbering) > 2 * _MOST_FIELDS:  # a class made anew for each value
+        pickles = [
+            item if type(item) is Snapshot and not pickle_key else (pickle_key or dump_value)(item)
+            for item in items
+        ]
+        return Blobs(Strings.of(pickles), "pickle")
+    codes = np.fromiter(map(numbering.__getitem__, labels), np.uint16, len(items))
+    members = [
+        columnize(list(compress(items, (codes == code).tobytes())), pickle_key, depth)
+        for code in numbering.values()
+    ]
+    mixed = Mixed(codes, members)
+    kinds = {member.kind for member in members} - {Mixed.kind}
+    return mixed if len(kinds) == len(members) else concat(members).take(mixed.places)
+
+
+def _tuples(items: list[Any], pickle_key: Pickler | None, depth: int) -> Column | None:
+    lengths = list(map(len, items))
+    width = lengths[0]
+    if lengths.count(width) != len(items):
+        if min(lengths) > _MOST_FIELDS:
+            return None
+        return _by_class(items, list(map(min, lengths, repeat(_MOST_FIELDS + 1))), pickle_key, depth)
+    if not 0 < width <= _MOST_FIELDS:
+        return None
+    flat: list[Any] = reduce(iadd, items, [])
+    fields = [columnize(flat[field::width], pickle_key, depth + 1) for field in range(width)]
+    return Tuples(fields, b"" if type(items[0]) is tuple else dump_value(type(items[0])))
+
+
+def _packed(code: str, items: list[Any]) -> Any:
+    # Two to three times faster than `np.array` or `np.fromiter`.
+    return np.frombuffer(struct.Struct(f"{len(items)}{code}").pack(*items), code)
+
+
+def _ints(items: list[int]) -> Column | None:
+    for code in "qQ":
+        try:
+            return Numbers(narrowed(_packed(code, items)))
+        except struct.error:
+            continue
+    return None
+
+
+def _texts(items: list[str]) -> Column:
+    tag = STR_TAG.decode()
+    data = np.frombuffer(f"{tag}{tag.join(items)}{tag}".encode("utf-8", "surrogatepass"), np.uint8)
+    offsets = np.flatnonzero(data == STR_TAG[0])
+    if len(offsets) == len(items) + 1:
+        return Blobs(Strings(offsets, data), "str")
+    return Blobs(Strings.of([item.encode("utf-8", "surrogatepass") for item in items], STR_TAG), "str")
+
+
+def _dates(items: list[date]) -> Column:
+    days = _packed("q", list(map(date.toordinal, items))) - UTC_EPOCH.toordinal()
+    return Numbers(days.view("M8[D]"))
+
+
+def _datetimes(items: list[datetime]) -> Column | None:
+    zone = items[0].tzinfo
+    if zone is not None and zone is not UTC:
+        return None
+    if set(map(id, map(attrgetter("tzinfo"), items))) != {id(zone)} or any(map(attrgetter("fold"), items)):
+        return None
+    elapsed = map(sub, items, repeat(UTC_EPOCH.replace(tzinfo=zone)))
+    microseconds = _packed("q", list(map(floordiv, elapsed, repeat(timedelta(microseconds=1)))))
+    return Numbers(microseconds.view("M8[us]"), "utc" if zone else "python")
+
+
+_BUILDERS: dict[type, Callable[[list[Any]], Column | None]] = {
+    str: _texts,
+    int: _ints,
+    float: lambda items: Numbers(_packed("d", items)),
+    bool: lambda items: Numbers(_packed("?", items)),
+    bytes: lambda items: Blobs(Strings.of(items, BYTES_TAG), "bytes"),
+    type(None): lambda items: Nones(len(items)),
+    date: _dates,
+    datetime: _datetimes,
+}

@@ -1,0 +1,338 @@
+"""Python objects held column-wise. Each kind gives back objects equal to, and of the type of, those put in."""
+
+import pickle
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+from datetime import UTC, datetime
+from functools import cached_property
+from itertools import repeat
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mapfold.shuffle.strings import Ints, Strings, offsets_of
+
+# A str or bytes is stored after its tag in the key form, so that such a column is its own form.
+STR_TAG = b"\x05"
+BYTES_TAG = b"\x06"
+UTC_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+class Column(ABC):
+    kind: Hashable  # columns of one kind concatenate into that kind
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def objects(self) -> list[Any]: ...
+
+    @abstractmethod
+    def slice(self, start: int, stop: int) -> "Column": ...
+
+    @abstractmethod
+    def take(self, rows: Ints) -> "Column": ...
+
+    @abstractmethod
+    def nbytes(self) -> int: ...
+
+    @abstractmethod
+    def row_bytes(self) -> Ints | int:
+        """The size of each row, or of every row."""
+
+    @abstractmethod
+    def pack(self) -> tuple[Any, ...]:
+        """What `marshal` can write and `unpack` reads: the class's name, then its own fields."""
+
+    @classmethod
+    @abstractmethod
+    def unpacked(cls, *fields: Any) -> Self: ...
+
+    @classmethod
+    @abstractmethod
+    def joined(cls, parts: Sequence[Any]) -> "Column":
+        """`concat` for parts of this one kind."""
+
+
+class Numbers(Column):
+    """Fixed-width values. `style` says what they were: Python's own (int, float, bool, date, naive datetime),
+    NumPy scalars, or datetimes in UTC."""
+
+    def __init__(self, array: NDArray[Any], style: str = "python") -> None:
+        self.array = array
+        self.style = style
+        any_width = style == "python" and array.dtype.kind == "i"
+        self.kind = "int" if any_width else (style, array.dtype.str)
+
+    def __len__(self) -> int:
+        return len(self.array)
+
+    def objects(self) -> list[Any]:
+        if self.style == "numpy":
+            return list(self.array)
+        if self.style == "utc":
+            return list(map(UTC_EPOCH.__add__, self.array.view("m8[us]").tolist()))
+        return self.array.tolist()  # type: ignore[no-any-return]
+
+    def slice(self, start: int, stop: int) -> Column:
+        return Numbers(self.array[start:stop], self.style)
+
+    def take(self, rows: Ints) -> Column:
+        return Numbers(self.array.take(rows), self.style)
+
+    def nbytes(self) -> int:
+        return self.array.nbytes
+
+    def row_bytes(self) -> int:
+        return self.array.itemsize
+
+    def pack(self) -> tuple[Any, ...]:
+        return "Numbers", self.style, self.array.dtype.str, self.array.view(np.uint8).data
+
+    @classmethod
+    def unpacked(cls, *fields: Any) -> Self:
+        style, dtype, data = fields
+        return cls(np.frombuffer(data, dtype), style)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Numbers"]) -> Column:
+        return cls(np.concatenate([part.array for part in parts]), parts[0].style)
+
+
+class Nones(Column):
+    kind = "None"
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+    def __len__(self) -> int:
+        return self.count
+
+    def objects(self) -> list[Any]:
+        return [None] * self.count
+
+    def slice(self, start: int, stop: int) -> Column:
+        return Nones(stop - start)
+
+    def take(self, rows: Ints) -> Column:
+        return Nones(len(rows))
+
+    def nbytes(self) -> int:
+        return 0
+
+    def row_bytes(self) -> int:
+        return 0
+
+    def pack(self) -> tuple[Any, ...]:
+        return "Nones", self.count
+
+    @classmethod
+    def unpacked(cls, *fields: Any) -> Self:
+        return cls(*fields)
+
+    @classmethod
+    def joined(cls, parts: Sequence["Nones"]) -> Column:
+        return cls(sum(map(len, parts)))
+
+
+class Blobs(Column):
+    """Values of any length. `kind` is "str", "bytes", or "pickle" for all that no other column holds."""
+
+    kind: str
+
+    def __init__(self, strings: Strings, kind: str) -> None:
+        self.strings = strings
+        self.kind = kind
+
+    def __len__(self) -> int:
+        return len(self.strings)
+
+    def objects(self) -> list[Any]:
+        if self.kind == "pickle":
+            return list(map(pickle.loads, self.strings.tolist()))
+        if self.kind == "bytes":
+            return self.strings.tolist(skip=1)
+        texts = str(self.strings.used()[1:].data, "utf-8", "surrogatepass").split(STR_TAG.decode())
+        if len(texts) == len(self):
+            return texts
+        return [item.decode("utf-8", "surrogatepass") for item in self.strings.tolist(skip=1)]
+
+    def slice(self, start: int, stop: int) -> Column:
+        return Blobs(self.strings.slice(start, stop), self.kind)
+
+    def take(self, rows: Ints) -> Column:
+        return Blobs(self.strings.take(rows), self.kind)
+
+    def nbytes(self) -> int:
+        return len(self.strings.used()) + 8 * len(self)
+
+    def row_bytes(self) -> Ints:
+        return self.strings.lengths() + 8
+
+    def pack(self) -> tuple[Any, ...]:
+        return "Blobs", self.kind, *self.strings.pack()
+
+    @classmethod
+    def unpacked(cls, *fields: Any) -> Self:
+        return cls(Strings.unpack(*fields[1:]), fields[0])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Blobs"]) -> Column:
+        return cls(Strings.concat([part.strings for part in parts]), parts[0].kind)
+
+
+class Tuples(Column):
+    """Tuples of one length, a column a field. `named` is the pickled class of named tuples."""
+
+    def __init__(self, fields: Sequence[Column], named: bytes = b"") -> None:
+        self.fields = fields
+        self.named = named
+        self.kind = ("tuple", len(fields), named)
+
+    def __len__(self) -> int:
+        return len(self.fields[0])
+
+    def objects(self) -> list[Any]:
+        rows = zip(*[field.objects() for field in self.fields], strict=False)
+        return list(map(tuple.__new__, repeat(pickle.loads(self.named)), rows) if self.named else rows)
+
+    def slice(self, start: int, stop: int) -> Column:
+        return Tuples([field.slice(start, stop) for field in self.fields], self.named)
+
+    def take(self, rows: Ints) -> Column:
+        return Tuples([field.take(rows) for field in self.fields], self.named)
+
+    def nbytes(self) -> int:
+        return sum(field.nbytes() for field in self.fields)
+
+    def row_bytes(self) -> Ints | int:
+        return sum(field.row_bytes() for field in self.fields)
+
+    def pack(self) -> tuple[Any, ...]:
+        return "Tuples", self.named, *[field.pack() for field in self.fields]
+
+    @classmethod
+    def unpacked(cls, *fields: Any) -> Self:
+        return cls(list(map(unpack, fields[1:])), fields[0])
+
+    @classmethod
+    def joined(cls, parts: Sequence["Tuples"]) -> Column:
+        return cls(
+            [concat(field) for field in zip(*[part.fields for part in parts], strict=True)], parts[0].named
+        )
+
+
+class Mixed(Column):
+    """Rows of several kinds: row `i` is the next unused row of `members[codes[i]]`. No member is itself mixed."""
+
+    kind = "mixed"
+
+    def __init__(self, codes: NDArray[np.uint16], members: Sequence[Column]) -> None:
+        self.codes = codes
+        self.members = members
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    @cached_property
+    def _starts(self) -> Ints:
+        return offsets_of(np.array([len(member) for member in self.members]))
+
+    @cached_property
+    def places(self) -> Ints:
+        """Where each row is when the members are laid end to end."""
+        places = np.empty(len(self), np.int64)
+        places[np.argsort(self.codes, kind="stable")] = np.arange(len(self))
+        return places
+
+    def objects(self) -> list[Any]:
+        members = [iter(member.objects()) for member in self.members]
+        return list(map(next, map(members.__getitem__, self.codes.tolist())))
+
+    def slice(self, start: int, stop: int) -> Column:
+        return self.take(np.arange(start, stop))
+
+    def take(self, rows: Ints) -> Column:
+        codes, places = self.codes.take(rows), self.places.take(rows)
+        present = np.flatnonzero(np.bincount(codes)).tolist() or [0]
+        members = [self.members[code].take(places[codes == code] - self._starts[code]) for code in present]
+        return (
+            members[0]
+            if len(members) == 1
+            else Mixed(np.searchsorted(present, codes).astype(np.uint16), members)
+        )
+
+    def nbytes(self) -> int:
+        return sum(member.nbytes() for member in self.members) + 10 * len(self)
+
+    def row_bytes(self) -> Ints:
+        sizes = [np.broadcast_to(member.row_bytes(), len(member)) for member in self.members]
+        return np.concatenate(sizes).take(self.places) + 10
+
+    def pack(self) -> tuple[Any, ...]:
+        return "Mixed", self.codes.data, *[member.pack() for member in self.members]
+
+    @classmethod
+    def unpacked(cls, *fields: Any) -> Self:
+        return cls(np.frombuffer(fields[0], np.uint16), list(map(unpack, fields[1:])))
+
+    @classmethod
+    def joined(cls, parts: Sequence[Column]) -> Column:
+        kinds: dict[Hashable, tuple[int, list[Column]]] = {}
+        codes = []
+        for part in parts:
+            members = part.members if isinstance(part, Mixed) else [part]
+            for member in members:
+                kinds.setdefault(member.kind, (len(kinds), []))[1].append(member)
+            renumbered = np.array([kinds[member.kind][0] for member in members], np.uint16)
+            codes.append(
+                renumbered.take(part.codes) if isinstance(part, Mixed) else renumbered.repeat(len(part))
+            )
+        return cls(np.concatenate(codes), [concat(members) for _, members in kinds.values()])
+
+
+_CLASSES: dict[str, type[Column]] = {
+    "Numbers": Numbers,
+    "Nones": Nones,
+    "Blobs": Blobs,
+    "Tuples": Tuples,
+    "Mixed": Mixed,
+}
+
+
+def unpack(packed: tuple[Any, ...]) -> Column:
+    return _CLASSES[packed[0]].unpacked(*packed[1:])
+
+
+def concat(parts: Sequence[Column]) -> Column:
+    parts = [part for part in parts if len(part)] or parts[:1]
+    if len(parts) == 1:
+        return parts[0]
+    alike = all(part.kind == parts[0].kind for part in parts)
+    return (parts[0] if alike else Mixed).joined(parts)
+
+
+def arrow_fields(column: Column) -> list[Any] | None:
+    """One Arrow array a field, where the rows are str, bytes, ints or flat tuples of them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+
+    fields = column.fields if isinstance(column, Tuples) else [column]
+    if any(field.kind not in ("int", "str", "bytes") for field in fields):
+        return None
+    arrays = []
+    for field in fields:
+        if isinstance(field, Numbers):
+            arrays.append(
+                pa.Array.from_buffers(
+                    pa.int64(), len(field), [None, pa.py_buffer(field.array.astype(np.int64))]
+                )
+            )
+        elif isinstance(field, Blobs):
+            array = pc.binary_replace_slice(field.strings.to_arrow(), 0, 1, b"")
+            try:
+                arrays.append(array.cast(pa.large_string()) if field.kind == "str" else array)
+            except pa.ArrowInvalid:  # lone surrogates
+                return None
+    return arrays

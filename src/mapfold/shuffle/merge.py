@@ -1,0 +1,181 @@
+"""The reduce side: merges one partition of many runs into sorted chunks, in bounded memory.
+
+The indexes say where each block's keys start. Blocks are loaded in that order, a batch at a time. What lies
+before the first block not yet loaded is complete, so it is sorted and handed on; the rest, at most a block for
+each spill, waits for the next batch. Where even that is too much, neighbouring spills are merged on disk first.
+Equal keys stay in the order of their spills, which is input order.
+"""
+
+import os
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from mapfold.plan import Bound
+from mapfold.protocol import RunRef
+from mapfold.shuffle.budget import Budget
+from mapfold.shuffle.groups import Groups
+from mapfold.shuffle.keys import forms_of
+from mapfold.shuffle.ordering import Grouping, sort_forms
+from mapfold.shuffle.runfile import BlockRef, RangeReader, RunWriter, read_blocks, read_indexes, read_local
+from mapfold.shuffle.spill import BlockWriter
+from mapfold.shuffle.strings import FEW
+
+_INDEXES_AT_ONCE = 64
+
+
+class _Spill(NamedTuple):
+    run: RunRef
+    task: int | None  # None once it has been through a merge pass, which also applied the bounds
+    blocks: list[BlockRef]
+
+
+class Merge:
+    def __init__(
+        self,
+        read: RangeReader,
+        budget: Budget,
+        new_run: Callable[[], RunWriter],
+        moved: Callable[[float], None],
+        *,
+        grouped: bool = True,
+        reverse: bool = False,
+        bounds: tuple[Bound | None, Bound | None] = (None, None),
+    ) -> None:
+        self._read, self._budget, self._new_run, self._moved = read, budget, new_run, moved
+        self._grouped, self._reverse = grouped, reverse
+        self._low, self._high = bounds
+        self._own_runs: set[RunRef] = set()
+        self.records_read = 0
+        self.bytes_read = 0
+        self.records_spilled = 0
+
+    def chunks(self, runs: Sequence[RunRef], partition: int) -> Iterator[Groups]:
+        """Sorted chunks. A key's values may go on in the next chunk."""
+        try:
+            spills = self._spills(runs, partition)
+            while len(batches := self._mergeable(spills)) > 1:
+                spills = [spill for batch in batches if (spill := self._merge_on_disk(batch)).blocks]
+            yield from self._merged(spills, last_pass=True)
+        finally:
+            for run in self._own_runs:
+                os.remove(run.path)
+
+    def _spills(self, runs: Sequence[RunRef], partition: int) -> list[_Spill]:
+        spills = []
+        for first in range(0, len(runs), _INDEXES_AT_ONCE):
+            indexes = read_indexes(self._read, runs[first : first + _INDEXES_AT_ONCE], partition)
+            for task, index in enumerate(indexes, first):
+                for _, of_spill in groupby(index, lambda block: block.spill):
+                    if blocks := self._within_bounds(task, list(of_spill)):
+                        spills.append(_Spill(runs[task], task, blocks))
+            self._moved(0.0)
+        return spills
+
+    def _within_bounds(self, task: int, blocks: list[BlockRef]) -> list[BlockRef]:
+        def start(block: BlockRef) -> Bound:
+            # A floor may be below the block's first key, so only an exact match can order by row.
+            return block.floor, task, block.spill, block.row
+
+        first = max(bisect_left(blocks, self._low, key=start) - 1, 0) if self._low else 0
+        return blocks[first : bisect_left(blocks, self._high, key=start) if self._high else len(blocks)]
+
+    def _mergeable(self, spills: list[_Spill]) -> list[list[_Spill]]:
+        """Neighbours that fit in memory with a block each, and at least two, so that a pass always helps."""
+        batches: list[list[_Spill]] = [[]]
+        weight = 0
+        for spill in spills:
+            heaviest = max(block.weight for block in spill.blocks)
+            if weight + heaviest > self._budget.merge and len(batches[-1]) > 1:
+                batches.append([])
+                weight = 0
+            batches[-1].append(spill)
+            weight += heaviest
+        return batches
+
+    def _merge_on_disk(self, spills: list[_Spill]) -> _Spill:
+        if len(spills) == 1:
+            return spills[0]
+        with self._new_run() as file:
+            writer = BlockWriter(file, 0, self._budget.block, self._reverse)
+            for chunk in self._merged(spills, last_pass=False):
+                writer.write(chunk)
+                self.records_spilled += len(chunk.values)
+            run = file.finish()
+        self._own_runs.add(run)
+        for used in self._own_runs & {spill.run for spill in spills}:
+            self._own_runs.remove(used)
+            os.remove(used.path)
+        return _Spill(run, None, read_indexes(read_local, [run])[0])
+
+    def _merged(self, spills: list[_Spill], last_pass: bool) -> Iterator[Groups]:
+        queue = sorted(
+            (block.floor, number, block) for number, spill in enumerate(spills) for block in spill.blocks
+        )
+        waiting: list[list[Groups]] = [[] for _ in spills]
+        loaded = 0
+        while loaded < len(queue):
+            first, weight = loaded, 0
+            # What waits is not counted: it is a block a spill at most, which `_mergeable` has allowed for.
+            while loaded < len(queue) and weight < self._budget.merge:
+                weight += queue[loaded][2].weight
+                loaded += 1
+            self._load(spills, sorted((number, block) for _, number, block in queue[first:loaded]), waiting)
+            ready = self._take_ready(waiting, queue[loaded][:2] if loaded < len(queue) else None)
+            self._moved(first / len(queue) if last_pass else 0.0)
+            if ready:
+                yield self._sorted(ready, already=len(spills) == 1 and not self._grouped)
+
+    def _load(
+        self, spills: list[_Spill], wanted: list[tuple[int, BlockRef]], waiting: list[list[Groups]]
+    ) -> None:
+        blocks = read_blocks(self._read, [(spills[number].run, block) for number, block in wanted])
+        for (number, block), data in zip(wanted, blocks, strict=True):
+            spill, groups = spills[number], Groups.unpack(data)
+            if spill.task is not None:
+                start, stop = 0, len(groups)
+                if self._low and block is spill.blocks[0]:
+                    start = self._rows_before(self._low, groups, spill.task, block)
+                if self._high and block is spill.blocks[-1]:
+                    stop = self._rows_before(self._high, groups, spill.task, block)
+                if start >= stop:
+                    continue
+                self.bytes_read += block.length * (stop - start) // len(groups)
+                groups = groups.slice(start, stop)
+                self.records_read += len(groups.values)
+            waiting[number].append(groups)
+
+    def _rows_before(self, bound: Bound, groups: Groups, task: int, block: BlockRef) -> int:
+        form, *origin, row = bound
+        if origin == [task, block.spill]:
+            return min(max(row - block.row, 0), len(groups))
+        return self._search(groups, form, after=[task, block.spill] < origin)
+
+    def _search(self, groups: Groups, form: bytes, after: bool) -> int:
+        """Where `form` belongs among sorted groups, before or after its equals."""
+        search = bisect_right if after else bisect_left
+        forms = forms_of(groups.keys, self._reverse)
+        return search(forms if len(forms) > FEW else forms.tolist(), form)  # type: ignore[arg-type]
+
+    def _take_ready(self, waiting: list[list[Groups]], frontier: tuple[bytes, int] | None) -> list[Groups]:
+        """Remove from `waiting` all that sorts before the frontier: a floor, and the number of its spill."""
+        ready: list[Groups] = []
+        for number, blocks in enumerate(waiting):
+            if blocks:
+                last = blocks[-1]
+                edge = self._search(last, frontier[0], after=number <= frontier[1]) if frontier else len(last)
+                ready += blocks[:-1]
+                if edge:
+                    ready.append(last.slice(0, edge))
+                blocks[:] = [last.slice(edge, len(last))] if edge < len(last) else []
+        return ready
+
+    def _sorted(self, parts: list[Groups], already: bool) -> Groups:
+        already = already or len(parts) == 1
+        whole = Groups.concat(parts)
+        if already:
+            return whole
+        if self._grouped:
+            return whole.regroup(Grouping(forms_of(whole.keys)))
+        return whole.take(sort_forms(forms_of(whole.keys, self._reverse))[0])

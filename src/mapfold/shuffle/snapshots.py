@@ -1,0 +1,52 @@
+"""Fixes a value as it is at the `yield`: what cannot change passes as it is, and the rest is pickled at once."""
+
+import pickle
+from datetime import date, datetime
+from typing import Any
+
+from mapfold.errors import DataError
+from mapfold.shipping import dump_value
+
+# A user's own bytearray can change, so it is always pickled: any that the engine meets later is a snapshot.
+Snapshot = bytearray
+
+# Types that cannot change. NumPy's numbers join as they are met, so that NumPy need not be imported here.
+ATOMS: set[type] = {type(None), bool, int, float, str, bytes, date, datetime}
+_CONTAINERS = frozenset({dict, list, set})
+
+
+def is_plain_tuple(kind: type) -> bool:
+    """A tuple, or a named tuple that has nothing but its fields."""
+    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not kind.__dictoffset__)
+
+
+def cannot_change(value: Any) -> bool:
+    kind = type(value)
+    if kind in _CONTAINERS:
+        return False
+    if kind in ATOMS:
+        return True
+    if is_plain_tuple(kind):
+        return ATOMS.issuperset(map(type, value)) or all(map(cannot_change, value))
+    if kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float", "bool")):
+        ATOMS.add(kind)
+        return True
+    return False
+
+
+def freeze(value: Any) -> Any:
+    """The value itself, or its `Snapshot`."""
+    try:
+        if type(value) in _CONTAINERS or not cannot_change(value):
+            return Snapshot(dump_value(value))
+    except RecursionError:
+        raise DataError("a value is nested too deeply to be pickled") from None
+    except (TypeError, AttributeError, pickle.PicklingError) as error:
+        raise DataError(f"a value of type {type(value).__name__} cannot be pickled: {error}") from None
+    return value
+
+
+def thaw(frozen: list[Any]) -> list[Any]:
+    if Snapshot not in map(type, frozen):
+        return frozen
+    return [pickle.loads(value) if type(value) is Snapshot else value for value in frozen]

@@ -1,0 +1,267 @@
+"""The body of every task, on every backend: an input, the user's functions, and an output."""
+
+import gc
+import heapq
+import os
+from collections.abc import Generator, Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from itertools import count
+from operator import index
+from time import perf_counter
+from typing import TYPE_CHECKING, Any
+
+from mapfold.errors import DataError
+from mapfold.formats.base import LineSink
+from mapfold.plan import (
+    FromShuffle,
+    FromSplit,
+    JobSpec,
+    Reduce,
+    TaskSpec,
+    ToPart,
+    ToRecords,
+    ToShuffle,
+    Transform,
+)
+from mapfold.protocol import InputLost, Output, Raised, Succeeded
+from mapfold.shipping import begin_job, load
+from mapfold.shuffle.budget import Budget
+from mapfold.shuffle.runfile import RunWriter
+from mapfold.tasks.activity import Activity, current
+from mapfold.tasks.failures import NO_ROOM, ending_of
+from mapfold.tasks.inputs import split_batches, stored_batches
+from mapfold.tasks.loops import Call
+from mapfold.tasks.outlet import Outlet
+from mapfold.tasks.pipeline import Barrier, Pipeline, batched, over_partition
+from mapfold.tasks.pulse import Pulse
+from mapfold.tasks.records_out import Enough, PartOutlet, SinkFeed, StoreOutlet
+from mapfold.tasks.site import Site
+
+if TYPE_CHECKING:
+    from mapfold.tasks.reduce_side import ReduceSide
+
+OWN_COUNTERS = frozenset(
+    {
+        *(
+            "map_input_records",
+            "map_output_records",
+            "reduce_input_groups",
+            "reduce_output_records",
+            "skipped_records",
+        ),
+        *(
+            "combine_input_records",
+            "combine_output_records",
+            "spilled_records",
+            "shuffle_records",
+            "shuffle_bytes",
+        ),
+        *("reduce_input_records", "data_local_maps"),
+    }
+)
+_HEAVIEST_PARTITIONS = 32
+
+
+def preload() -> None:
+    """Import what a shuffle needs. A job without one never loads NumPy."""
+    import mapfold.tasks.map_side
+    import mapfold.tasks.reduce_side  # noqa: F401
+
+
+def run_attempt(job: JobSpec, task: TaskSpec, site: Site) -> Succeeded | Raised | InputLost:
+    stage = job.stages[task.launch.attempt.task.stage]
+    reduces = isinstance(stage.input, FromShuffle) and isinstance(stage.input.exchange.action, Reduce)
+    activity = Activity(task.launch.attempt, stage.input.step if reduces else stage.step)  # type: ignore[union-attr]
+    with current(activity), Pulse(activity, site, job.timeout) as pulse, _rare_collections():
+        try:
+            begin_job(job.shipments)
+            return Succeeded(task.launch.attempt, _Attempt(job, task, site, activity, pulse).run())
+        except KeyboardInterrupt:
+            if job.debugging:
+                raise
+            activity.blame(RuntimeError("the function raised KeyboardInterrupt"), None)
+        except BaseException as error:
+            activity.blame(error, activity.cursor.vicinity(), in_user_code=not activity.in_engine)
+    return ending_of(activity, site.folder)
+
+
+@contextmanager
+def _rare_collections() -> Iterator[None]:
+    """Records wait in lists by the thousand, and the cyclic collector would walk them again and again."""
+    before = gc.get_threshold()
+    gc.set_threshold(200_000, 4, 4)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+def _step_of(transform: Transform) -> Call | Barrier:
+    if transform.function is None:
+        return batched(transform.size)
+    function = load(transform.function)
+    return over_partition(function) if transform.kind == "map_partitions" else Call(transform.kind, function)
+
+
+class _Attempt:
+    def __init__(self, job: JobSpec, task: TaskSpec, site: Site, activity: Activity, pulse: Pulse) -> None:
+        self._job, self._task, self._site, self._activity, self._pulse = job, task, site, activity, pulse
+        self._stage = job.stages[task.launch.attempt.task.stage]
+        self._budget = Budget(site.memory)
+        self._run_numbers = count()
+        self._reduce_side: ReduceSide | None = None
+        self._steps = [_step_of(transform) for transform in self._stage.transforms]
+        self._reduced: int | None = None  # what the reducer yielded, if that is not simply the output
+
+    def run(self) -> Output:
+        started, output = perf_counter(), self._stage.output
+        made = self._to_part(output) if isinstance(output, ToPart) else self._to_run(output)
+        self._count(made["records"])
+        return Output(
+            **made,
+            counters=self._counters(),
+            hot_keys=self._reduce_side.hot_keys() if self._reduce_side else (),
+            skipped=tuple(self._activity.skipped),
+            seconds=round(perf_counter() - started, 4),
+            user_seconds=round(self._activity.user_seconds, 4),
+        )
+
+    def _new_run(self, partitions: int = 1) -> RunWriter:
+        attempt = self._activity.attempt
+        name = f"{self._job.run}-{attempt.task.stage}-{attempt.task.index}-{attempt.number}-{next(self._run_numbers)}.run"
+        return RunWriter(
+            self._site.node, os.path.join(self._site.folder, name), partitions, self._job.compress_runs
+        )
+
+    def _to_run(self, output: ToShuffle | ToRecords) -> dict[str, Any]:
+        if isinstance(output, ToRecords):
+            with self._new_run() as run:
+                store = StoreOutlet(output, run, self._budget.objects)
+                self._pump(store)
+                return {"run": run.finish(), "records": store.count, "bytes": run.size}
+        from mapfold.shuffle.bounds import thinned
+        from mapfold.tasks.map_side import shuffle_outlet
+
+        exchange, step = output.exchange, self._stage.step
+        with self._new_run(1 if exchange.ordered else exchange.reducers or 1) as run:
+            outlet, calls = shuffle_outlet(
+                output, step, run, self._job, self._activity, self._budget, self._site.folder
+            )
+            self._steps += calls
+            self._pump(outlet)
+            outlet.buffer.spill()
+            self._activity.own_counters[step]["spilled_records"] += outlet.buffer.records_written
+            heaviest = heapq.nlargest(
+                0 if exchange.ordered else _HEAVIEST_PARTITIONS, run.sizes.items(), lambda size: size[1]
+            )
+            samples = tuple(thinned(outlet.buffer.samples, 2 * output.samples))
+            return {
+                "run": run.finish(),
+                "records": outlet.count,
+                "bytes": run.size,
+                "heaviest": dict(heaviest),
+                "samples": samples,
+            }
+
+    def _to_part(self, output: ToPart) -> dict[str, Any]:
+        from mapfold.formats.sinks import open_part
+
+        sink, part = load(output.sink), self._task.part
+        after_shuffle = isinstance(self._stage.input, FromShuffle)
+        if not part:
+            with self._new_run() as run:
+                records = self._pump(PartOutlet(sink, run.add, self._budget.objects, after_shuffle))
+                return {"run": run.finish(), "records": records, "bytes": run.size}
+        try:
+            with open_part(part, output.compression, self._site.folder) as file:
+                if isinstance(sink, LineSink):
+                    records = self._pump(PartOutlet(sink, file.write, self._budget.objects, after_shuffle))
+                else:
+                    records = self._pump(None, lambda feed: sink.write(feed, file))
+        except OSError as error:
+            failure = self._activity.failure
+            if error.errno in NO_ROOM and not (failure and failure.in_user_code):
+                self._activity.failure = None
+                folders = f"{os.path.dirname(part)}, or in `scratch` ({self._site.folder})"
+                raise DataError(f"no room in {folders}: {error.strerror}") from None
+            raise
+        return {"part": part, "records": records, "bytes": os.path.getsize(part)}
+
+    def _pump(self, outlet: Outlet | None, consume: Any = None) -> int:
+        """Run every record into the outlet, or have `consume` pull them. Gives their number."""
+        activity, job = self._activity, self._job
+        with ExitStack() as stack:
+            batches = stack.enter_context(closing(self._batches(outlet)))
+            pipeline = Pipeline(
+                self._steps,
+                outlet,
+                activity,
+                self._task.launch,
+                self._site.note,
+                may_inline=not job.debugging,
+                later_step=self._stage.step,
+            )
+            self._pulse.outlet = outlet
+            activity.switch(in_engine=False)
+            if outlet:
+                with suppress(Enough):
+                    pipeline.run(batches)
+            else:
+                feed = SinkFeed(pipeline.records(batches))
+                consume(iter(feed))
+            activity.switch(in_engine=True)
+        if activity.failure and not isinstance(activity.failure.error, Enough):
+            raise activity.failure.error  # user code caught it, and went on with too few records
+        activity.failure = None
+        if len(self._steps) > 1 or outlet is None:
+            self._reduced = pipeline.reduced
+        return outlet.count if outlet else feed.count
+
+    def _batches(self, outlet: Outlet | None) -> Generator[Any, None, None]:
+        source, task, activity = self._stage.input, self._task, self._activity
+        if isinstance(source, FromSplit):
+            assert task.split
+            return split_batches(load(source.source), load(task.split), activity)  # type: ignore[return-value]
+        if not isinstance(source, FromShuffle):
+            return stored_batches(self._site.read_ranges, task.runs[0], activity)  # type: ignore[return-value]
+        from mapfold.tasks.reduce_side import ReduceSide
+
+        self._reduce_side = ReduceSide(source, task, self._site, activity, self._new_run)
+        if isinstance(source.exchange.action, Reduce):
+            self._steps.insert(0, Call("reduce", load(source.exchange.action.function)))
+        elif outlet and not self._steps:
+            self._reduce_side.offer = outlet.take_column
+        return self._reduce_side.batches()  # type: ignore[return-value]
+
+    def _count(self, records: int) -> None:
+        stage, activity = self._stage, self._activity
+        counters = activity.own_counters[stage.step]
+        if isinstance(stage.input, FromShuffle):
+            reducer = activity.own_counters[stage.input.step]
+            if isinstance(stage.input.exchange.action, Reduce):
+                reducer["reduce_output_records"] = records if self._reduced is None else self._reduced
+            read = reducer["reduce_output_records"]
+        else:
+            read = (
+                activity.cursor.ordinal()
+                + 1
+                - sum(skipped.place.ordinal is not None for skipped in activity.skipped)
+            )
+            counters["data_local_maps"] = int(self._task.launch.local and isinstance(stage.input, FromSplit))
+        counters["skipped_records"] = len(activity.skipped)
+        if stage.counted:
+            counters["map_input_records"], counters["map_output_records"] = read, records
+
+    def _counters(self) -> dict[int, dict[str, int]]:
+        own, users = self._activity.own_counters, self._activity.user_counters
+        for name, total in (entry for counters in users.values() for entry in counters.items()):
+            if not isinstance(name, str) or not hasattr(total, "__index__"):
+                raise DataError(
+                    f"mf.increment takes a name and a whole number, but {name!r} came to {total!r}"
+                )
+            if name in OWN_COUNTERS:
+                raise DataError(f"{name!r} is one of mapfold's own counters: give yours another name")
+        return {
+            step: {str(name): index(total) for name, total in (own[step] | users[step]).items() if total}
+            for step in sorted({*own, *users})
+        }

@@ -1,0 +1,71 @@
+"""Knows which record user code is working on, at no cost to the loop: a list iterator says how many are left."""
+
+import reprlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import length_hint
+from typing import Any
+
+from msgspec import Struct
+
+from mapfold.protocol import Place
+
+_START_LENGTH = 120
+_SHORT = reprlib.Repr()
+_SHORT.maxstring = _SHORT.maxother = _SHORT.maxlong = _START_LENGTH
+
+
+class Batch(Struct):
+    """Records, or keys with their `groups` of values."""
+
+    items: list[Any]
+    groups: Iterable[Sequence[Any]] | None = None
+    ordinal: int | None = None  # of the first item among the task's input records; None after a shuffle
+    path: str | None = None
+    positions: Callable[[], Sequence[int | None]] | Sequence[int | None] | None = None
+    # Records that come one by one. Each replaces `items[0]`, and adds one to `ordinal`, as it is read.
+    live: Iterator[Any] | None = None
+
+    def position(self, index: int) -> int | None:
+        if callable(self.positions):
+            self.positions = self.positions()
+        return None if self.positions is None else self.positions[index]
+
+    def place(self, index: int) -> Place:
+        if not 0 <= index < len(self.items):
+            return Place(path=self.path, exact=False)
+        if self.groups is not None:
+            return Place(key=beginning(self.items[index]))
+        ordinal = None if self.ordinal is None else self.ordinal + index
+        return Place(ordinal, self.path, self.position(index), start=beginning(self.items[index]))
+
+
+def beginning(record: Any) -> str:
+    text = repr(record[: _START_LENGTH + 1]) if type(record) in (str, bytes) else _SHORT.repr(record)
+    return text if len(text) <= _START_LENGTH else f"{text[:_START_LENGTH]}..."
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.batch = Batch([])
+        self._items: Iterator[Any] = iter(())
+
+    def enter(self, batch: Batch) -> Iterator[Any]:
+        """The batch's records, or its (key, values) pairs."""
+        self.batch, self._items = batch, iter(() if batch.live else batch.items)
+        if batch.groups is not None:
+            return zip(self._items, batch.groups, strict=False)
+        return batch.live or self._items
+
+    def index(self) -> int:
+        return len(self.batch.items) - length_hint(self._items) - 1
+
+    def ordinal(self) -> int:
+        return (self.batch.ordinal or 0) + self.index()
+
+    def place(self) -> Place:
+        return self.batch.place(self.index())
+
+    def vicinity(self) -> Place:
+        """For code that may be working on any record read so far, such as the function after a `batch`."""
+        place = self.place()
+        return Place(None, place.path, place.position, place.key, place.start, exact=False)

@@ -1,0 +1,46 @@
+"""Reads a task's input records, from a split of a source or from a stored run, and numbers them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mapfold.formats.base import BadRecord, Source
+from mapfold.protocol import RunRef
+from mapfold.shuffle.runfile import RangeReader
+from mapfold.tasks.activity import Activity
+from mapfold.tasks.cursor import Batch
+from mapfold.tasks.stored import read_records
+
+
+def split_batches(source: Source, split: Any, activity: Activity) -> Iterator[Batch | BadRecord]:
+    if type(source).blocks is Source.blocks:
+        batch = Batch([], ordinal=0)
+        batch.live = _one_by_one(source, split, batch, activity)
+        yield batch
+        return
+    for block in source.blocks(split):
+        if isinstance(block, BadRecord):
+            yield block
+        else:
+            yield Batch(block.records, None, activity.records, block.path, block.positions)
+            activity.records += len(block.records)
+            activity.advance(block.done)
+
+
+def _one_by_one(source: Source, split: Any, batch: Batch, activity: Activity) -> Iterator[Any]:
+    try:
+        for batch.ordinal, record in enumerate(source.read(split)):
+            batch.items = [record]
+            yield record
+    except (Exception, SystemExit) as error:
+        activity.blame(
+            error, None, in_user_code=True
+        )  # not the last record's doing, so it must not be skipped
+        raise
+
+
+def stored_batches(read: RangeReader, run: RunRef, activity: Activity) -> Iterator[Batch]:
+    for batch, done in read_records(read, run):
+        batch.ordinal = activity.records
+        yield batch
+        activity.records += len(batch.items)
+        activity.advance(done)

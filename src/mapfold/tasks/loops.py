@@ -1,0 +1,139 @@
+"""Writes the loop that takes records through a chain of user functions, with no layer between them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
+from types import CellType, CodeType, FunctionType, GeneratorType
+from typing import Any, NamedTuple
+
+from mapfold.errors import DataError
+from mapfold.tasks.cursor import beginning
+from mapfold.tasks.inlining import inline
+from mapfold.tasks.outlet import PREFIX, Outlet
+
+GENERATED = "<mapfold>"
+LONGEST_CHAIN = 12  # Python allows 20 nested loops
+_IS_GENERATOR = 0x20
+
+Loop = Callable[[Iterable[Any]], Any]
+
+
+class Call(NamedTuple):
+    kind: (
+        str  # "flat_map", "map", "filter"; "reduce" takes a key and values; "key" pairs a record with its key
+    )
+    function: Callable[..., Any]
+
+
+def yielded(result: Any) -> Iterable[Any]:
+    """What a function that may yield has returned, as records."""
+    if result is None:
+        return ()
+    if isinstance(result, tuple | str | bytes | bytearray | dict) or not hasattr(result, "__iter__"):
+        raise DataError(
+            f"a function returned the {type(result).__name__} {beginning(result)} where it should give zero or more "
+            "records: use `yield`, or return a list; for exactly one record from each, use `map`"
+        )
+    return result  # type: ignore[no-any-return]
+
+
+def _refuse_generator() -> None:
+    raise DataError(
+        "the function given to `map` returned a generator: use `flat_map` for a function that yields"
+    )
+
+
+@lru_cache(64)
+def _compiled(body: str, names: tuple[str, ...]) -> CodeType:
+    module = compile(f"def outer({', '.join(names)}):\n def loop(records):\n{body}", GENERATED, "exec")
+    outer = next(constant for constant in module.co_consts if isinstance(constant, CodeType))
+    return next(constant for constant in outer.co_consts if isinstance(constant, CodeType))
+
+
+class LoopWriter:
+    """`names` are what the generated code may use. `cells` are those that change while it runs."""
+
+    def __init__(self, names: dict[str, Any], may_inline: bool) -> None:
+        own = {
+            "yielded": yielded,
+            "refuse_generator": _refuse_generator,
+            "generator": GeneratorType,
+            "reduced": 0,
+        }
+        self.cells = {PREFIX + name: CellType(value) for name, value in (own | names).items()}
+        self._may_inline = may_inline
+
+    @property
+    def reduced(self) -> int:
+        """How many records the reducer has yielded, where more calls follow it."""
+        return self.cells[f"{PREFIX}reduced"].cell_contents  # type: ignore[no-any-return]
+
+    def write(self, calls: Sequence[Call], outlet: Outlet | None, marks: bool = False) -> Loop:
+        """A function of records that feeds the outlet, or else is a generator.
+
+        With `marks` it calls `mark` after each input record, with the number of records waiting in the outlet.
+        """
+        cells = dict(self.cells)
+        reduces = bool(calls) and calls[0].kind == "reduce"
+        lines = ["nonlocal _mf_reduced", f"for {'key, values' if reduces else '_mf_record'} in records:"]
+        closing = [" _mf_mark(_mf_len(_mf_lane0))"] if marks else []
+        indent, ended = " ", False
+        if not marks and not reduces:
+            lines.append(" _mf_activity.moved = True")
+        for number, call in enumerate(calls):
+            name, last = f"function{number}", outlet is not None and number == len(calls) - 1
+            function, called = (
+                call.function,
+                f"{name}({'key, values' if call.kind == 'reduce' else '_mf_record'})",
+            )
+            if call.kind == "map":
+                lines += [
+                    f"{indent}_mf_record = {called}",
+                    f"{indent}if type(_mf_record) is _mf_generator: _mf_refuse_generator()",
+                ]
+            elif call.kind == "key":
+                lines.append(f"{indent}_mf_record = {called}, _mf_record")
+            elif call.kind == "filter":
+                lines.append(f"{indent}if {called}:")
+                indent += " "
+            elif (
+                last
+                and outlet
+                and self._may_inline
+                and (inlined := inline(function, outlet, lambda: self._cells(outlet)))
+            ):
+                lines.append(indent + called)
+                function, ended = inlined, True
+            else:
+                lines += [indent + line for line in _iterate(called, function)]
+                indent += " "
+                if not last:
+                    lines.append(f"{indent}_mf_activity.moved = True")
+                if call.kind == "reduce" and not last:
+                    lines.append(f"{indent}_mf_reduced += 1; _mf_activity.counters = _mf_later_counters")
+                    closing.insert(0, f"{indent}_mf_activity.counters = _mf_reducer_counters")
+            cells[name] = CellType(function)
+        if outlet is None:
+            lines.append(f"{indent}yield _mf_record")
+        elif not ended:
+            lines += [indent + line for line in outlet.code("_mf_record")]
+        cells |= self._cells(outlet) if outlet else {}
+        code = _compiled("\n".join(f"  {line}" for line in [*lines, *closing]), tuple(cells))
+        return FunctionType(code, {}, closure=tuple(cells[name] for name in code.co_freevars))
+
+    def _cells(self, outlet: Outlet) -> dict[str, CellType]:
+        names = outlet.names | {f"lane{number}": lane for number, lane in enumerate(outlet.lanes)}
+        return (
+            self.cells
+            | {PREFIX + name: CellType(value) for name, value in names.items()}
+            | {"_mf_limit": outlet.limit}
+        )
+
+
+def _iterate(called: str, function: Callable[..., Any]) -> list[str]:
+    # An explicit loop: `chain` and `map` would take a StopIteration in user code for the end of the data.
+    if type(function) is FunctionType and function.__code__.co_flags & _IS_GENERATOR:
+        return [f"for _mf_record in {called}:"]
+    return [
+        f"result = {called}",
+        "for _mf_record in result if type(result) is list or type(result) is _mf_generator else _mf_yielded(result):",
+    ]

@@ -1,0 +1,98 @@
+"""Sets up the map side of a shuffle: the buffer, with its partitioner and combiner, and the outlet that feeds it."""
+
+from collections.abc import Callable
+from operator import index
+from typing import Any
+
+import numpy as np
+
+from mapfold.errors import DataError
+from mapfold.plan import Aggregate, JobSpec, Reduce, Sort, ToShuffle
+from mapfold.shipping import load
+from mapfold.shuffle.budget import Budget
+from mapfold.shuffle.columns import Column
+from mapfold.shuffle.runfile import RunWriter
+from mapfold.shuffle.spill import Combine, MapBuffer
+from mapfold.shuffle.strings import Ints
+from mapfold.shuffle.values import Feeder
+from mapfold.tasks.activity import Activity
+from mapfold.tasks.combining import BuiltInFold, Combiner, accumulating
+from mapfold.tasks.cursor import Batch
+from mapfold.tasks.loops import Call
+from mapfold.tasks.pairs_out import ShuffleOutlet, SortOutlet
+
+_KEYS_AT_ONCE = 4096
+
+
+def shuffle_outlet(
+    output: ToShuffle,
+    step: int,
+    run: RunWriter,
+    job: JobSpec,
+    activity: Activity,
+    budget: Budget,
+    folder: str,
+) -> tuple[ShuffleOutlet, list[Call]]:
+    """The outlet, and any calls that must come just before it."""
+    exchange, action = output.exchange, output.exchange.action
+    reducers = exchange.reducers or 1
+    feeder = Feeder(budget, folder, activity.advance)
+    buffer = MapBuffer(
+        run,
+        budget,
+        partitions=1 if exchange.ordered else reducers,
+        partition_keys=exchange.partitioner
+        and _by_user(load(exchange.partitioner), reducers, activity, step),
+        combine=None if isinstance(action, Sort) else _combine(action, job, activity, step, feeder),
+        grouped=not isinstance(action, Sort),
+        reverse=isinstance(action, Sort) and action.reverse,
+        samples=output.samples,
+        seed=activity.attempt.task.index,
+    )
+    if not isinstance(action, Sort):
+        counts = isinstance(action, Aggregate) and action.fold == "len"
+        return ShuffleOutlet(buffer, budget.objects, "1" if counts else None), []
+    if action.key is None:
+        return SortOutlet(buffer, budget.objects), []
+    key = load(action.key)
+    return ShuffleOutlet(buffer, budget.objects), [Call("key", key)]
+
+
+def _combine(
+    action: Reduce | Aggregate, job: JobSpec, activity: Activity, step: int, feeder: Feeder
+) -> Combine | None:
+    if isinstance(action, Reduce):
+        if action.combiner is None:
+            return None
+        return Combiner(
+            load(action.combiner), activity, step, feeder, always=job.debugging, may_inline=not job.debugging
+        )
+    if isinstance(action.fold, str):
+        return BuiltInFold(action.fold, activity, step, feeder)
+    return Combiner(accumulating(load(action.fold)), activity, step, feeder, always=True, may_inline=True)
+
+
+def _by_user(
+    partitioner: Callable[[Any, int], Any], reducers: int, activity: Activity, step: int
+) -> Callable[[Column], Ints]:
+    def checked(number: Any) -> int:
+        if not hasattr(number, "__index__") or not 0 <= index(number) < reducers:
+            raise DataError(
+                f"the partitioner returned {number!r}, not a whole number from 0 to {reducers - 1}"
+            )
+        return index(number)
+
+    def partition(keys: Column) -> Ints:
+        partitions = np.empty(len(keys), np.int32)
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            batch = keys.slice(start, min(start + _KEYS_AT_ONCE, len(keys))).objects()
+            with activity.calling_user(step) as cursor:
+                partitions[start : start + len(batch)] = [
+                    number
+                    if type(number := partitioner(key, reducers)) is int and 0 <= number < reducers
+                    else checked(number)
+                    for key, _ in cursor.enter(Batch(batch, batch))
+                ]
+        return partitions
+
+    return partition

@@ -1,0 +1,240 @@
+"""Runs a task's records through its functions and into its outlet, and pins each failure on a record."""
+
+import gc
+from bisect import bisect_right
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from mapfold.errors import DataError, MapfoldError
+from mapfold.formats.base import BadRecord
+from mapfold.protocol import Launch, Place, Skipped
+from mapfold.tasks.activity import Activity
+from mapfold.tasks.cursor import Batch
+from mapfold.tasks.failures import UnreadableRecord, summary_of
+from mapfold.tasks.loops import LONGEST_CHAIN, Call, LoopWriter, yielded
+from mapfold.tasks.outlet import Outlet
+
+_NOWHERE = Place(exact=False)
+
+# Takes all of a task's records at once: `batch` and `map_partitions`.
+Barrier = Callable[[Iterator[Any]], Iterable[Any]]
+
+
+def batched(size: int) -> Barrier:
+    return lambda records: iter(lambda: list(islice(records, size)), [])
+
+
+def over_partition(function: Callable[[Iterator[Any]], Any]) -> Barrier:
+    return lambda records: yielded(function(records))
+
+
+class _WatchedValues(tuple[Any, ...]):
+    """After a timeout, a reducer that is slowly reading its values must be seen to move."""
+
+    activity: Activity
+
+    def __iter__(self) -> Iterator[Any]:
+        for value in super().__iter__():
+            self.activity.moved = True
+            yield value
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (self[:],)
+
+
+class Pipeline:
+    """The functions up to the first barrier run in one loop, which works on one known record at a time."""
+
+    def __init__(
+        self,
+        steps: Sequence[Call | Barrier],
+        outlet: Outlet | None,
+        activity: Activity,
+        launch: Launch,
+        note: Callable[[Place], None],
+        *,
+        may_inline: bool,
+        later_step: int,
+    ) -> None:
+        self._outlet, self._activity, self._launch, self._note = outlet, activity, launch, note
+        self._cursor = activity.cursor
+        self._to_skip = {skipped.place.ordinal: skipped for skipped in launch.skip}
+        self._marks: list[int] = []  # how many records were waiting in the outlet after each input record
+        self._marked: list[tuple[int, Batch, int]] = []  # (mark, batch, index) wherever a batch's marks start
+        self._passed_on = -1  # the last input record whose output can no longer be taken back
+        names = {"activity": activity, "mark": self._marks.append, "flush": self._flush}
+        names |= {"reducer_counters": activity.counters, "later_counters": activity.user_counters[later_step]}
+        self._writer = LoopWriter(names, may_inline)
+        chains, self._barriers = _cut_at_barriers(steps)
+        self._pushes = outlet is not None and not self._barriers
+        self._loops = [self._writer.write(chain, None) for chain in chains[:-1]]
+        self._loops.append(self._writer.write(chains[-1], outlet, marks=self._pushes))
+        if launch.may_skip:
+            activity.undo = (-1, [])
+
+    @property
+    def reduced(self) -> int:
+        return self._writer.reduced
+
+    def records(self, batches: Iterable[Batch | BadRecord]) -> Any:
+        """For a pipeline with no outlet: an iterator of its output."""
+        stream = self._first_chain(iter(batches))
+        for barrier, loop in zip(self._barriers, self._loops[1:], strict=True):
+            stream = loop(barrier(stream))
+        return stream
+
+    def run(self, batches: Iterable[Batch | BadRecord]) -> None:
+        deque(self.records(batches) or (), maxlen=0)
+        self._flush()
+
+    def _first_chain(self, batches: Iterator[Batch | BadRecord]) -> Iterator[Any]:
+        loop, launch = self._loops[0], self._launch
+        while (batch := self._next(batches)) is not None:
+            records = self._cursor.enter(batch)
+            if launch.careful or self._to_skip:
+                records = self._one_by_one(records)
+            self._marked[len(self._marked) if self._pushes else 0 :] = [(len(self._marks), batch, 0)]
+            while True:
+                try:
+                    if self._pushes:
+                        loop(records)
+                    else:
+                        yield from (
+                            self._handed_on(loop(records))
+                            if launch.careful or launch.may_skip
+                            else loop(records)
+                        )
+                    break
+                except GeneratorExit:
+                    raise
+                except BaseException as error:
+                    if not self._skip_current(error):
+                        self._activity.blame(error, self._cursor.place(), in_user_code=True)
+                        raise
+            if self._pushes and (len(self._marks) >= 512 or len(self._marked) >= 64 or self._relieved()):
+                self._flush()
+        self._note(_NOWHERE)
+
+    def _next(self, batches: Iterator[Batch | BadRecord]) -> Batch | None:
+        activity = self._activity
+        was = activity.switch(in_engine=True)
+        try:
+            if self._launch.careful:
+                self._note(_NOWHERE)
+            if self._relieved():
+                self._flush()
+            while isinstance(batch := next(batches, None), BadRecord):
+                place = Place(None, batch.path, batch.position, start=batch.start)
+                if not self._may_skip():
+                    activity.blame(error := UnreadableRecord(batch.error), place)
+                    raise error
+                activity.skipped.append(Skipped(place, batch.error))
+            if batch and batch.path != self._cursor.batch.path:
+                self._note(Place(path=batch.path, exact=False))
+            return batch
+        except BaseException as error:
+            activity.blame(error, None)
+            raise
+        finally:
+            activity.switch(was)
+
+    def _relieved(self) -> bool:
+        return self._outlet is not None and self._outlet.relieved
+
+    def _one_by_one(self, records: Iterator[Any]) -> Iterator[Any]:
+        cursor = self._cursor
+        for record in records:
+            if cursor.batch.ordinal is not None and (skipped := self._to_skip.pop(cursor.ordinal(), None)):
+                self._drop_current(skipped)
+                continue
+            if self._launch.careful:
+                self._note(cursor.place())
+                if cursor.batch.groups is not None and type(record[1]) is tuple:
+                    record = record[0], _WatchedValues(record[1])
+                    record[1].activity = self._activity
+            yield record
+            if cursor.batch.live:  # the source's own code runs next
+                self._note(_NOWHERE)
+
+    def _handed_on(self, records: Iterator[Any]) -> Iterator[Any]:
+        for record in records:
+            self._passed_on = self._cursor.ordinal()
+            if self._launch.careful:
+                self._note(self._cursor.vicinity())
+            yield record
+            if self._launch.careful:
+                self._note(self._cursor.place())
+
+    def _may_skip(self) -> bool:
+        return len(self._activity.skipped) + len(self._to_skip) < self._launch.may_skip
+
+    def _skip_current(self, error: BaseException) -> bool:
+        """If the record's output has left already, the scheduler skips it instead, in another attempt."""
+        cursor = self._cursor
+        if (
+            self._activity.failure
+            or not isinstance(error, Exception | SystemExit)
+            or isinstance(error, MapfoldError)
+        ):
+            return False
+        if cursor.batch.ordinal is None or cursor.ordinal() == self._passed_on or not self._may_skip():
+            return False
+        self._activity.take_back_counts()
+        self._drop_current(Skipped(cursor.place(), summary_of(error)))
+        return True
+
+    def _drop_current(self, skipped: Skipped) -> None:
+        self._activity.skipped.append(skipped)
+        if self._pushes and self._outlet:
+            self._marks.append(self._marks[-1] if self._marks else 0)
+            for lane in self._outlet.lanes:
+                del lane[self._marks[-1] :]
+
+    def _flush(self) -> None:
+        outlet, activity, cursor = self._outlet, self._activity, self._cursor
+        if outlet is None:
+            return
+        was = activity.switch(in_engine=True)
+        if self._launch.careful:
+            self._note(_NOWHERE)
+        try:
+            outlet.drain()
+        except BaseException as error:
+            activity.blame(error, self._origin(error.index) if isinstance(error, DataError) else None)
+            raise
+        if outlet.relieved:
+            outlet.relieved = False
+            gc.collect()
+        if self._pushes:
+            self._passed_on = cursor.ordinal()
+            self._marks.clear()
+            self._marked = [(0, cursor.batch, cursor.index())]
+            if self._launch.careful and not was:
+                self._note(cursor.place())
+        activity.switch(was)
+
+    def _origin(self, index: int | None) -> Place | None:
+        """The input record that gave the record at `index` in the outlet."""
+        if index is None:
+            return None
+        if not self._pushes:
+            return self._cursor.vicinity()
+        mark = bisect_right(self._marks, index)
+        first_mark, batch, first_index = self._marked[
+            bisect_right(self._marked, mark, key=lambda start: start[0]) - 1
+        ]
+        return None if batch.live else batch.place(first_index + mark - first_mark)
+
+
+def _cut_at_barriers(steps: Sequence[Call | Barrier]) -> tuple[list[list[Call]], list[Barrier]]:
+    chains: list[list[Call]] = [[]]
+    barriers: list[Barrier] = []
+    for step in steps:
+        if not isinstance(step, Call) or len(chains[-1]) == LONGEST_CHAIN:
+            barriers.append(iter if isinstance(step, Call) else step)
+            chains.append([])
+        if isinstance(step, Call):
+            chains[-1].append(step)
+    return chains, barriers

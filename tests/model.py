@@ -1,0 +1,88 @@
+"""The plain-Python twin of the engine, and the keys and values to try them both on."""
+
+import datetime as dt
+from collections import namedtuple
+from pathlib import Path
+
+import numpy as np
+from hypothesis import strategies as st
+
+Point = namedtuple("Point", "x y")
+
+
+def rank(key):
+    """The documented order of keys, as something that Python can compare."""
+    if isinstance(key, np.generic):
+        key = key.item()
+    if key is None:
+        return (0,)
+    if isinstance(key, int | float):
+        return (1, key) if key == key else (2,)
+    if isinstance(key, str | bytes):
+        return (3 if isinstance(key, str) else 4, key)
+    if isinstance(key, dt.datetime):
+        return (6 if key.tzinfo is None else 7, key)
+    if isinstance(key, dt.date):
+        return (5, key)
+    return (8, tuple(map(rank, key)))
+
+
+def grouped(pairs):
+    groups = {}
+    for key, value in pairs:
+        groups.setdefault(rank(key), (key, []))[1].append(value)
+    return [groups[place] for place in sorted(groups)]
+
+
+def parts(folder):
+    """The lines of each part file."""
+    return [part.read_bytes().decode().split("\n")[:-1] for part in sorted(Path(folder).glob("part-*"))]
+
+
+_EDGES = [
+    0,
+    1,
+    -1,
+    2**53,
+    2**53 + 1,
+    2**63 - 1,
+    2**63,
+    -(2**63),
+    2**64 - 1,
+    2**64,
+    10**30,
+    10**400,
+    -(10**400),
+]
+_ZONES = st.sampled_from([None, dt.UTC, dt.timezone(dt.timedelta(hours=2))])
+_TRICKY = "ab\0\1\2\5\xe9\ud800\U0001f600"
+
+atoms = st.one_of(
+    st.none(),
+    st.booleans(),
+    st.integers(-3, 3),
+    st.integers(),
+    st.sampled_from(_EDGES),
+    st.floats(),
+    st.sampled_from([0.0, -0.0, 1.0, 2.0**53, 2.0**63, float("nan")]),
+    st.lists(st.sampled_from(_TRICKY), max_size=4).map("".join),
+    st.text(max_size=20),
+    st.lists(st.sampled_from(b"a\0\1\2\6\xff"), max_size=4).map(bytes),
+    st.dates(),
+    st.datetimes(dt.datetime(2, 1, 1), dt.datetime(9998, 1, 1), timezones=_ZONES),
+    st.sampled_from(
+        [np.int64(1), np.uint8(3), np.float32(0.5), np.True_, np.str_("a"), np.uint64(2**63 + 5)]
+    ),
+)
+keys = st.recursive(
+    atoms, lambda inner: st.lists(inner, max_size=3).map(tuple) | st.builds(Point, inner, inner), max_leaves=5
+)
+values = st.recursive(
+    atoms,
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.lists(inner, max_size=3).map(tuple)
+        | st.dictionaries(st.integers(), inner, max_size=2)
+    ),
+    max_leaves=5,
+)
