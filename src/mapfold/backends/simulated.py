@@ -197,7 +197,7 @@ class SimulatedCluster:
         self._at(time, _Phase.WORK, partial(self._finish, process, errand, ending))
 
     def _first_missing(self, runs: Sequence[RunRef]) -> RunRef | None:
-        """Readers of a whole stage share the answer until the next fault, or this would cost maps x reduces."""
+        """Readers of a stage share the answer until the next fault, or this would cost maps x reduces."""
         faults = len(self.crashed) + len(self._spoiled)
         if self._looked_at[0] is not runs or self._looked_at[1] != faults:
             self._looked_at = (runs, faults, next(filter(self._is_missing, runs), None))

@@ -23,8 +23,8 @@ class Pace(Struct):
     def gain(self, running: Running, size: int, now: float) -> float:
         """The time that a backup should save. A task that is merely large gains nothing."""
         age = now - running.started
-        if not self.tasks or age < YOUNGEST:
+        if not self.tasks or (size and not self.size) or age < YOUNGEST:  # empty tasks set no pace
             return 0.0
-        fresh = self.time * max(1 / self.tasks, size / self.size if self.size else 0.0)
+        fresh = self.time * max(1 / self.tasks, size / max(self.size, 1))
         at_its_rate = age * (1 - running.fraction) / running.fraction if running.fraction else 0.0
         return max(at_its_rate, now - running.advanced) - fresh * MARGIN

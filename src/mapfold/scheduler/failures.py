@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mapfold.protocol import Place, Raised, Skipped
+from mapfold.protocol import Launch, Place, Raised, Skipped
 
 # `excused`: the failure was the price of finding a bad record, and is held against nobody.
 Verdict = Literal["excused", "failed", "repeated"]
@@ -25,31 +25,37 @@ class History(Struct):
         """The input has changed, so the same ordinals now mean other records."""
         self.skip, self.suspect, self.raised = (), None, set()
 
-    def judge_exception(self, raised: Raised, budget: int) -> Verdict:
+    def judge_exception(self, launch: Launch, raised: Raised, budget: int) -> Verdict:
         place = raised.place
         if raised.cause != "user" or place is None or not place.exact:
             return "failed"
-        if max(len(self.skip), raised.skipped) < budget and self._is_new_record(place):
-            self.skip += (Skipped(place, raised.error),)
-            return "excused"
+        if _can_skip(place, launch.skip):
+            if not _can_skip(place, self.skip):  # a rival got there first
+                return "excused"
+            if max(len(self.skip), raised.skipped) < budget:
+                self.skip += (Skipped(place, raised.error),)
+                return "excused"
         if (raised.error, place) in self.raised:
             return "repeated"
         self.raised.add((raised.error, place))
         return "failed"
 
-    def judge_death(self, error: str, place: Place | None, was_careful: bool, budget: int) -> Verdict:
+    def judge_death(self, launch: Launch, error: str, place: Place | None, budget: int) -> Verdict:
         """A record is skipped only after two deaths in a row on it: one could be anybody's doing."""
         self.careful = True
+        if place is None or not _can_skip(place, launch.skip):
+            return "excused" if len(launch.skip) < budget and not launch.careful else "failed"
+        if not _can_skip(place, self.skip):  # a rival got there first
+            return "excused"
         if len(self.skip) >= budget:
             return "failed"
-        if place is None or not self._is_new_record(place):
-            return "failed" if was_careful else "excused"
         suspect, self.suspect = self.suspect, place.ordinal
         if suspect == place.ordinal:
             self.skip += (Skipped(place, error),)
             self.suspect = None
         return "excused" if suspect in (None, place.ordinal) else "failed"
 
-    def _is_new_record(self, place: Place) -> bool:
-        known = (skipped.place.ordinal for skipped in self.skip)
-        return place.exact and place.ordinal is not None and place.ordinal not in known
+
+def _can_skip(place: Place, already: tuple[Skipped, ...]) -> bool:
+    known = (skipped.place.ordinal for skipped in already)
+    return place.exact and place.ordinal is not None and place.ordinal not in known

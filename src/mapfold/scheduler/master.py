@@ -155,7 +155,7 @@ class Scheduler:
         task = event.attempt.task
         if event.cause == "fatal":
             raise _GiveUp(Abort(task, "failed", event.error, event.traceback, event.place))
-        verdict = self._table[task].troubles().judge_exception(event, self._skip_budget())
+        verdict = self._table[task].troubles().judge_exception(running.launch, event, self._skip_budget())
         self._fail(running, verdict, event.error, event.traceback, event.place)
 
     def _worker_lost(self, event: WorkerLost) -> None:
@@ -166,7 +166,7 @@ class Scheduler:
         if worker.killed:
             error = f"no record was read or yielded within timeout={self._policy.timeout:g} seconds"
         history = self._table[running.attempt.task].troubles()
-        verdict = history.judge_death(error, event.place, running.careful, self._skip_budget())
+        verdict = history.judge_death(running.launch, error, event.place, self._skip_budget())
         # One death says little about a node, and is not worth waiting for another node over.
         self._fail(running, verdict, error, event.stack, event.place, shun=history.failures > 0)
 
@@ -292,8 +292,9 @@ class Scheduler:
         careful, skip = (row.history.careful, row.history.skip) if row.history else (False, ())
         local = any(host in worker.hosts for host in stage.holders(index))
         may_skip = max(self._skip_budget(), len(skip))
-        self._commands.append(Launch(attempt, worker.name, bool(row.running), local, careful, skip, may_skip))
-        running = Running(attempt, worker, careful, self._now, self._now, self._now)
+        launch = Launch(attempt, worker.name, bool(row.running), local, careful, skip, may_skip)
+        self._commands.append(launch)
+        running = Running(launch, worker, self._now, self._now, self._now)
         self._running[attempt] = worker.running = running
         del self._roster.idle[worker.name]
         row.launched += 1

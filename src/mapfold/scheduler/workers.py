@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from mapfold.protocol import Attempt, Avoid, Task, WorkerJoined
+from mapfold.protocol import Attempt, Avoid, Launch, Task, WorkerJoined
 
 STRIKES = 3  # tasks that fail in a row on a node, or outputs that it spoils, before it is avoided
 PARDON_AFTER = 5.0  # how long a job waits with no other worker before it uses avoided nodes again
@@ -27,13 +27,16 @@ class Worker(Struct, eq=False):
 class Running(Struct, eq=False):
     """An attempt that may yet win."""
 
-    attempt: Attempt
+    launch: Launch
     worker: Worker
-    careful: bool
     started: float
     heard: float
     advanced: float  # when `fraction` last grew
     fraction: float = 0.0
+
+    @property
+    def attempt(self) -> Attempt:
+        return self.launch.attempt
 
 
 class Roster:
