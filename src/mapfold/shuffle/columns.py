@@ -1,4 +1,5 @@
-"""Python objects held column-wise. Each kind gives back objects equal to, and of the type of, those put in."""
+"""Python objects held column-wise. Each kind gives back objects equal to, and of the type of, those put
+in."""
 
 import pickle
 from abc import ABC, abstractmethod
@@ -224,7 +225,8 @@ class Tuples(Column):
 
 
 class Mixed(Column):
-    """Rows of several kinds: row `i` is the next unused row of `members[codes[i]]`. No member is itself mixed."""
+    """Rows of several kinds: row `i` is the next unused row of `members[codes[i]]`. No member is itself
+    mixed."""
 
     kind = "mixed"
 
@@ -268,7 +270,7 @@ class Mixed(Column):
 
     def row_bytes(self) -> Ints:
         sizes = [np.broadcast_to(member.row_bytes(), len(member)) for member in self.members]
-        return np.concatenate(sizes).take(self.places) + 10
+        return np.add(np.concatenate(sizes).take(self.places), 10)
 
     def pack(self) -> tuple[Any, ...]:
         return "Mixed", self.codes.data, *[member.pack() for member in self.members]

@@ -49,10 +49,8 @@ def form_of(key: Any, depth: int = 0) -> bytes:
     """`depth` counts the tuples around `key`."""
     kind = type(key)
     if kind is str or kind is bytes:
-        tag, body = (STR_TAG, key.encode("utf-8", "surrogatepass")) if kind is str else (BYTES_TAG, key)
-        return tag + (
-            body.replace(b"\x01", b"\x01\x02").replace(b"\x00", b"\x01\x01") + _END if depth else body
-        )  # type: ignore[no-any-return]
+        form: bytes = STR_TAG + key.encode("utf-8", "surrogatepass") if kind is str else BYTES_TAG + key
+        return form.replace(b"\x01", b"\x01\x02").replace(b"\x00", b"\x01\x01") + _END if depth else form
     if kind is int or kind is bool or kind is float:
         return _number_form(key)
     if key is None:

@@ -1,9 +1,9 @@
 """The reduce side: merges one partition of many runs into sorted chunks, in bounded memory.
 
 The indexes say where each block's keys start. Blocks are loaded in that order, a batch at a time. What lies
-before the first block not yet loaded is complete, so it is sorted and handed on; the rest, at most a block for
-each spill, waits for the next batch. Where even that is too much, neighbouring spills are merged on disk first.
-Equal keys stay in the order of their spills, which is input order.
+before the first block not yet loaded is complete, so it is sorted and handed on; the rest, at most a block
+for each spill, waits for the next batch. Where even that is too much, neighbouring spills are merged on disk
+first. Equal keys stay in the order of their spills, which is input order.
 """
 
 import os
@@ -156,7 +156,7 @@ class Merge:
         """Where `form` belongs among sorted groups, before or after its equals."""
         search = bisect_right if after else bisect_left
         forms = forms_of(groups.keys, self._reverse)
-        return search(forms if len(forms) > FEW else forms.tolist(), form)  # type: ignore[arg-type]
+        return search(forms if len(forms) > FEW else forms.tolist(), form)
 
     def _take_ready(self, waiting: list[list[Groups]], frontier: tuple[bytes, int] | None) -> list[Groups]:
         """Remove from `waiting` all that sorts before the frontier: a floor, and the number of its spill."""

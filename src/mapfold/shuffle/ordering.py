@@ -48,7 +48,8 @@ def stable_order(numbers: Ints) -> Ints:
 
 
 def sort_forms(forms: Strings, partitions: Ints | None = None) -> tuple[Ints, NDArray[np.bool_]]:
-    """The stable order of the rows, by partition first, and for each place in it whether a new key starts there.
+    """The stable order of the rows, by partition first, and for each place in it whether a new key starts
+    there.
 
     A radix sort from the front. Each round packs a row's run of ties, its next few bytes, how many of them
     it has, and its index into one 64-bit number, sorts those, and keeps only the rows that still tie.

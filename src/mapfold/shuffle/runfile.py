@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
 from types import ModuleType
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from isal.isal_zlib import crc32
 
@@ -139,7 +139,7 @@ def read_indexes(read: RangeReader, runs: Sequence[RunRef], partition: int = 0) 
     """For each run, the blocks of one partition, in the order written."""
     size = _DIRECTORY_ENTRY.size
     entries = read([(run, run.size - size * (run.partitions - partition), size) for run in runs])
-    wanted = []
+    wanted: list[Any] = []
     for run, entry in zip(runs, entries, strict=True):
         if len(entry) != size:
             raise RunLost(run, "it has been cut short")

@@ -1,4 +1,5 @@
-"""Fixes a value as it is at the `yield`: what cannot change passes as it is, and the rest is pickled at once."""
+"""Fixes a value as it is at the `yield`: what cannot change passes as it is, and the rest is pickled at
+once."""
 
 import pickle
 from datetime import date, datetime

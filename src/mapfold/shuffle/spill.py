@@ -57,7 +57,8 @@ class BlockWriter:
 
 
 class MapBuffer:
-    """Spills are not merged here: the run's index keeps them apart, and the reducers' merge takes them all."""
+    """Spills are not merged here: the run's index keeps them apart, and the reducers' merge takes them
+    all."""
 
     def __init__(
         self,

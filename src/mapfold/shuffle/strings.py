@@ -31,7 +31,8 @@ def narrowed(numbers: Ints) -> Ints:
 
 
 class Strings:
-    """String `i` is `data[offsets[i]:offsets[i + 1]]`. A slice shares `data`, so offsets need not start at 0."""
+    """String `i` is `data[offsets[i]:offsets[i + 1]]`. A slice shares `data`, so offsets need not start at
+    0."""
 
     __slots__ = ("data", "offsets")
 
@@ -138,7 +139,8 @@ class Strings:
         )
 
     def words(self, at: Ints, left: Ints) -> NDArray[np.uint64]:
-        """The eight bytes from each offset in `at` as a big-endian number, with zeros after the first `left`."""
+        """The eight bytes from each offset in `at` as a big-endian number, with zeros after the first
+        `left`."""
         data = self.data if len(self.data) >= 8 else np.concatenate([self.data, np.zeros(8, np.uint8)])
         last = len(data) - 8
         words: NDArray[np.uint64] = np.ndarray(last + 1, "<u8", data, strides=(1,))[np.minimum(at, last)]

@@ -1,4 +1,5 @@
-"""Turns sorted chunks into whole groups for a reducer: small ones as tuples, large ones read as they are used."""
+"""Turns sorted chunks into whole groups for a reducer: small ones as tuples, large ones read as they are
+used."""
 
 import heapq
 import marshal
@@ -25,7 +26,8 @@ _SORT_FAN_IN = 16
 
 
 class LargeValues(Sequence[Any]):
-    """A group's values in pieces, on disk once they outgrow memory. It reads, prints and pickles as a tuple."""
+    """A group's values in pieces, on disk once they outgrow memory. It reads, prints and pickles as a
+    tuple."""
 
     alive = 0  # how many a reducer has been given and may still refer to
 
@@ -156,7 +158,7 @@ class Feeder:
 
     def __init__(self, budget: Budget, folder: str, moved: Callable[[], None]) -> None:
         self._budget = budget
-        self._new_values = lambda: LargeValues(budget, folder, moved)
+        self._new_values: Callable[[], LargeValues] = lambda: LargeValues(budget, folder, moved)
 
     def whole_groups(self, chunks: Iterable[Groups]) -> Iterator[Groups | tuple[Column, LargeValues]]:
         """Holds back each chunk's last key, whose values may go on in the next chunk."""

@@ -34,7 +34,8 @@ class Activity:
         self.user_counters: dict[int, defaultdict[Any, Any]] = defaultdict(lambda: defaultdict(int))
         self.own_counters: dict[int, defaultdict[str, int]] = defaultdict(lambda: defaultdict(int))
         self.counters = self.user_counters[step]  # those of the step whose code is running
-        # What the current record has counted, kept only if records may be skipped: its ordinal, and the counts.
+        # What the current record has counted, kept only if records may be skipped: its ordinal, and the
+        # counts.
         self.undo: tuple[int, list[tuple[defaultdict[Any, Any], Any, Any]]] | None = None
         self.skipped: list[Skipped] = []
         self.failure: Failure | None = None
@@ -99,7 +100,8 @@ def current(activity: Activity) -> Iterator[None]:
 
 
 def increment(name: str, n: int = 1) -> None:
-    """Add to a counter of the running job. Outside a job it does nothing, so functions can be tested alone."""
+    """Add to a counter of the running job. Outside a job it does nothing, so functions can be tested
+    alone."""
     activity = _of_thread.get() or (_running[-1] if _running else None)
     if activity is None:
         return

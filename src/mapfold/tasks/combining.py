@@ -103,12 +103,14 @@ class Combiner:
         for given, returned in zip(expected, found, strict=True):
             if form_of(given) != form_of(returned):
                 raise DataError(
-                    f"a combiner must yield the key that it was given: it got {beginning(given)} and yielded {beginning(returned)}"
+                    f"a combiner must yield the key that it was given: it got {beginning(given)} and "
+                    f"yielded {beginning(returned)}"
                 )
 
 
 class BuiltInFold:
-    """`sum`, `len`, `min` or `max`. Where a partial result could change the answer, the values go as they are."""
+    """`sum`, `len`, `min` or `max`. Where a partial result could change the answer, the values go as they
+    are."""
 
     def __init__(self, fold: str, activity: Activity, step: int, feeder: Feeder) -> None:
         self._fold, self._counters = fold, activity.own_counters[step]
@@ -117,7 +119,9 @@ class BuiltInFold:
         def combine(key: Any, values: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
             yield key, extreme(values)
 
-        self._in_python = lambda: Combiner(combine, activity, step, feeder, always=False, may_inline=False)
+        self._in_python: Callable[[], Combiner] = lambda: Combiner(
+            combine, activity, step, feeder, always=False, may_inline=False
+        )
 
     def __call__(self, pairs: Groups, grouping: Grouping) -> tuple[Groups, Ints | None]:
         if folded := fold_pairs(self._fold, pairs, grouping):

@@ -1,9 +1,9 @@
 """Compiles a generator function again with each `yield` replaced by the outlet's own code.
 
-That saves making a generator for each record, and a tuple for each pair. It must be invisible, so it is done only
-where the source on disk compiles to exactly the function's code, and where nothing in the function could tell:
-every `yield` is a statement, none is inside `try` or `with`, and the function does not look at its own variables.
-Line numbers are kept, so tracebacks are the same. Anything else runs as the generator that it is.
+That saves making a generator for each record, and a tuple for each pair. It must be invisible, so it is done
+only where the source on disk compiles to exactly the function's code, and where nothing in the function could
+tell: every `yield` is a statement, none is inside `try` or `with`, and the function does not look at its own
+variables. Line numbers are kept, so tracebacks are the same. Anything else runs as the generator that it is.
 """
 
 import __future__
@@ -87,7 +87,7 @@ def _definition(original: CodeType, path: str) -> ast.FunctionDef | None:
         return None
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == original.co_name:
-            first_line = min(part.lineno for part in [node, *node.decorator_list])
+            first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
             if first_line == original.co_firstlineno and _only_plain_yields(node):
                 return node
     return None

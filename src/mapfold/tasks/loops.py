@@ -30,7 +30,8 @@ def yielded(result: Any) -> Iterable[Any]:
         return ()
     if isinstance(result, tuple | str | bytes | bytearray | dict) or not hasattr(result, "__iter__"):
         raise DataError(
-            f"a function returned the {type(result).__name__} {beginning(result)} where it should give zero or more "
+            f"a function returned the {type(result).__name__} {beginning(result)} where it should "
+            "give zero or more "
             "records: use `yield`, or return a list; for exactly one record from each, use `map`"
         )
     return result  # type: ignore[no-any-return]
@@ -70,7 +71,8 @@ class LoopWriter:
     def write(self, calls: Sequence[Call], outlet: Outlet | None, marks: bool = False) -> Loop:
         """A function of records that feeds the outlet, or else is a generator.
 
-        With `marks` it calls `mark` after each input record, with the number of records waiting in the outlet.
+        With `marks` it calls `mark` after each input record, with the number of records waiting in the
+        outlet.
         """
         cells = dict(self.cells)
         reduces = bool(calls) and calls[0].kind == "reduce"
@@ -135,5 +137,6 @@ def _iterate(called: str, function: Callable[..., Any]) -> list[str]:
         return [f"for _mf_record in {called}:"]
     return [
         f"result = {called}",
-        "for _mf_record in result if type(result) is list or type(result) is _mf_generator else _mf_yielded(result):",
+        "for _mf_record in result if type(result) is list or type(result) is _mf_generator else "
+        "_mf_yielded(result):",
     ]

@@ -1,4 +1,5 @@
-"""Sets up the map side of a shuffle: the buffer, with its partitioner and combiner, and the outlet that feeds it."""
+"""Sets up the map side of a shuffle: the buffer, with its partitioner and combiner, and the outlet that feeds
+it."""
 
 from collections.abc import Callable
 from operator import index
@@ -41,8 +42,9 @@ def shuffle_outlet(
         run,
         budget,
         partitions=1 if exchange.ordered else reducers,
-        partition_keys=exchange.partitioner
-        and _by_user(load(exchange.partitioner), reducers, activity, step),
+        partition_keys=_by_user(load(exchange.partitioner), reducers, activity, step)
+        if exchange.partitioner
+        else None,
         combine=None if isinstance(action, Sort) else _combine(action, job, activity, step, feeder),
         grouped=not isinstance(action, Sort),
         reverse=isinstance(action, Sort) and action.reverse,

@@ -49,7 +49,8 @@ class Outlet(ABC):
         """Statements that add a record to the lanes. They find `names` and the lanes under `PREFIX`."""
 
     def bulk_code(self, shape: Shape, varying: str, items: str) -> list[str] | None:
-        """Like `code`, for a record with each of `items` as the leaf `varying`, if that can be done at once."""
+        """Like `code`, for a record with each of `items` as the leaf `varying`, if that can be done at
+        once."""
         return None
 
     @abstractmethod
@@ -57,7 +58,8 @@ class Outlet(ABC):
         """Take what is in the lanes, and say how many bytes it was. `DataError.index` is a place in them."""
 
     def take_column(self, column: Any) -> bool:
-        """Take records that are still in a `shuffle` column, if that is quicker than making objects of them."""
+        """Take records that are still in a `shuffle` column, if that is quicker than making objects of
+        them."""
         return False
 
     def total(self) -> int:

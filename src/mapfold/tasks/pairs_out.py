@@ -1,4 +1,5 @@
-"""Outlets for (key, value) pairs: a lane for each field that is known in advance, then a column for each lane."""
+"""Outlets for (key, value) pairs: a lane for each field that is known in advance, then a column for each
+lane."""
 
 import ast
 from collections.abc import Iterator

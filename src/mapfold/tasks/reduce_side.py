@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import reduce
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -66,10 +67,9 @@ class ReduceSide:
         chunks = self._merge.chunks(self._task.runs, self._partition)
         try:
             if isinstance(self._action, Sort):
+                records_of = attrgetter("values" if self._action.key else "keys")
                 for chunk in chunks:
-                    yield from self._finished(
-                        chunk, lambda rows: rows.values if self._action.key else rows.keys
-                    )  # type: ignore[union-attr]
+                    yield from self._finished(chunk, records_of)
                     del chunk
             else:
                 yield from self._grouped(self._action, chunks)
