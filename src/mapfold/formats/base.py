@@ -38,14 +38,14 @@ class Source(ABC):
 
     @abstractmethod
     def splits(self, split_size: int) -> Iterable[Any]:
-        """Cut the input into picklable pieces of about `split_size` bytes, in input order. Runs in the driver."""
+        """In the driver: cut the input into picklable pieces of about `split_size` bytes, in input order."""
 
     @abstractmethod
     def read(self, split: Any) -> Iterable[Any]:
         """Yield the records of one split. Runs in a worker, perhaps more than once."""
 
     def blocks(self, split: Any) -> Iterator[Block | BadRecord]:
-        """What the engine calls. One record at a time, since `read` may reuse an object that it has yielded."""
+        """What the engine calls. One record at a time, since `read` may reuse an object that it yielded."""
         for record in self.read(split):
             yield Block([record])
 
@@ -127,3 +127,11 @@ def encode_each(records: list[Any], encode: Callable[[Any], bytes]) -> bytes:
     except RecursionError:
         raise DataError("a record is nested too deeply to be written", len(done)) from None
     return b"".join(done)
+
+
+def short(value: Any) -> str:
+    """The start of a value, for a message."""
+    try:
+        return f"{value!r:.80}"
+    except (ValueError, RecursionError):  # it holds a huge integer, or is nested too deeply
+        return f"a {type(value).__name__}"

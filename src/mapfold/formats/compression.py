@@ -42,7 +42,7 @@ def compressing(file: IO[bytes], codec: str) -> IO[bytes]:
     return cast(IO[bytes], zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1}))
 
 
-def _decompressor(codec: str) -> tuple[Callable[[], Any], type[Exception]]:
+def _decompressor(codec: str) -> tuple[Callable[[], Any], Any]:
     """What makes a decompressor for one stream, and what that raises for bad data."""
     if codec == "gzip":
         from isal import igzip_lib

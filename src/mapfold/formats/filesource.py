@@ -6,15 +6,17 @@ from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import IO, Any, Self
+from typing import IO, Any, Self, TypeVar, cast
 
 from msgspec import Struct
 
 from mapfold.errors import DataError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, Source
 from mapfold.formats.compression import Decompressed, codec_of
-from mapfold.formats.paths import InputFile, Paths, is_url, list_files, pin_all
+from mapfold.formats.paths import WEB, InputFile, Paths, is_url, list_files, pin_all
 from mapfold.settings import switch
+
+T = TypeVar("T")
 
 EXPANSION = 4  # a guess at how much larger compressed data becomes
 TO_THE_END = 1 << 62
@@ -38,30 +40,39 @@ class Piece(Struct, frozen=True):
 Split = tuple[Piece, ...]
 
 
-def open_stored(file: InputFile) -> IO[bytes]:
-    """The file's bytes as they are stored, if it is still the file that was listed."""
+class _LocalFile(io.FileIO):
+    """Every read checks that the file is still the one that was listed."""
+
+    def __init__(self, file: InputFile) -> None:
+        try:
+            super().__init__(file.path)
+        except FileNotFoundError:
+            raise file.changed() from None
+        self._listed = file
+
+    def _checked(self, result: T) -> T:
+        status = os.fstat(self.fileno())
+        if status.st_size != self._listed.size or str(status.st_mtime_ns) != self._listed.version:
+            raise self._listed.changed()
+        return result
+
+    def read(self, size: int | None = -1) -> bytes:
+        return self._checked(super().read(size))
+
+    def readall(self) -> bytes:
+        return self._checked(super().readall())
+
+    def readinto(self, buffer: Any) -> int:
+        return self._checked(super().readinto(buffer)) or 0
+
+
+def open_stored(file: InputFile, end: int = TO_THE_END) -> IO[bytes]:
+    """The file's bytes as they are stored. Little is read ahead beyond `end`."""
     if is_url(file.path):
-        from mapfold.formats import remote
+        from mapfold.formats.remote import RemoteFile
 
-        return remote.open_file(file)
-    try:
-        stored = io.FileIO(file.path)
-    except FileNotFoundError:
-        raise file.changed() from None
-    if not _matches(os.fstat(stored.fileno()), file):
-        stored.close()
-        raise file.changed()
-    return stored
-
-
-def check_unchanged(file: InputFile, stored: IO[bytes]) -> None:
-    """Call it after reading. A remote file checks itself as it is read."""
-    if isinstance(stored, io.FileIO) and not _matches(os.fstat(stored.fileno()), file):
-        raise file.changed()
-
-
-def _matches(status: os.stat_result, file: InputFile) -> bool:
-    return status.st_size == file.size and str(status.st_mtime_ns) == file.version
+        return cast(IO[bytes], RemoteFile(file, end))
+    return _LocalFile(file)
 
 
 def contents(stored: IO[bytes], path: str) -> IO[bytes]:
@@ -75,7 +86,7 @@ def too_large(path: str, position: int) -> DataError:
 
 
 class FileSource(Source):
-    """A source whose splits are pieces of files. A subclass parses one piece."""
+    """A source whose splits are pieces of files."""
 
     def __init__(self, paths: Paths, split: bool = True) -> None:
         self._patterns = pin_all(paths)
@@ -83,12 +94,8 @@ class FileSource(Source):
         self._files: list[InputFile] | None = None
         self._homes: dict[str, list[tuple[int, tuple[str, ...]]]] = {}  # HDFS blocks: (offset, hosts)
 
-    @abstractmethod
-    def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
-        """The piece's records. `data` is the whole file, decompressed."""
-
     def can_cut(self, file: InputFile) -> bool:
-        return codec_of(file.path) is None
+        return codec_of(file.path) is None and not file.path.startswith(WEB)
 
     def weight(self, file: InputFile) -> int:
         """About how many bytes of records the file holds."""
@@ -105,7 +112,7 @@ class FileSource(Source):
     def survey(self) -> Self:
         files, homes = list_files(self._patterns), {}
         if any(map(is_url, self._patterns)):
-            from mapfold.formats.hdfs import block_homes
+            from mapfold.formats.remote import block_homes
 
             homes = block_homes(files)
         return self._with(_files=files, _homes=homes)
@@ -158,21 +165,6 @@ class FileSource(Source):
             cuts += (start + (end - start) * index // count for index in range(count))
         return [Piece(file, start, end) for start, end in pairwise([*cuts, TO_THE_END])]
 
-    def blocks(self, split: Split) -> Iterator[Block | BadRecord]:
-        total, before = max(1, self.size_of(split)), 0
-        for piece in split:
-            size = piece.size
-            with open_stored(piece.file) as stored, contents(stored, piece.file.path) as data:
-                for block in self.parse(piece, data):
-                    if isinstance(block, Block):
-                        read = (
-                            size * block.done or (size > BLOCK_SIZE and stored.tell() - piece.start) or size
-                        )
-                        block.done = (before + min(max(read, 0), size)) / total
-                    yield block
-                check_unchanged(piece.file, stored)
-            before += size
-
     def read(self, split: Split) -> Iterator[Any]:
         for block in self.blocks(split):
             if isinstance(block, BadRecord):
@@ -182,3 +174,26 @@ class FileSource(Source):
 
     def locate(self, path: str, position: int) -> str:
         return f"byte {position}"
+
+
+class ParsedFiles(FileSource):
+    """A source that opens its files and parses records out of them."""
+
+    @abstractmethod
+    def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
+        """The piece's records. `data` is the whole file, decompressed.
+
+        Progress is judged by how far the file has been read, unless `Block.done` gives a share of the piece.
+        """
+
+    def blocks(self, split: Split) -> Iterator[Block | BadRecord]:
+        total, before = max(1, self.size_of(split)), 0
+        for piece in split:
+            size = piece.size
+            with open_stored(piece.file, piece.end) as stored, contents(stored, piece.file.path) as data:
+                for block in self.parse(piece, data):
+                    if isinstance(block, Block):
+                        read = size * block.done or stored.tell() - piece.start
+                        block.done = (before + min(max(read, 0), size)) / total
+                    yield block
+            before += size

@@ -3,14 +3,14 @@
 import codecs
 import io
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import accumulate
 from typing import IO, Any
 
 from mapfold.errors import DataError, MapfoldError, UsageError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block
-from mapfold.formats.filesource import FileSource, Piece, contents, open_stored, too_large
+from mapfold.formats.filesource import ParsedFiles, Piece, contents, open_stored, too_large
 from mapfold.formats.paths import InputFile, Paths, list_files
 
 BOM = codecs.BOM_UTF8
@@ -57,6 +57,11 @@ class LineReader:
         lines = bytes(memoryview(buffer)[:cut])
         self._drop(cut)
         return lines
+
+    def give_back(self, lines: bytes) -> None:
+        """Undo the taking of these last lines."""
+        self._buffer[:0] = lines
+        self.offset -= len(lines)
 
     def _line_end(self, at: int) -> int | None:
         """Just past the ending of the line that holds this byte of the buffer, or None to read more."""
@@ -119,7 +124,7 @@ class _AsUtf8(io.RawIOBase):
                 return text
 
 
-class LineSource(FileSource):
+class LineSource(ParsedFiles):
     """A source of files that are made of lines."""
 
     encoding_advice = 'set encoding= to the file\'s encoding, such as "cp1252" or "utf-16"'
@@ -173,11 +178,15 @@ class LineSource(FileSource):
         if good:
             yield Block(good, path, partial(list, positions))
 
+    @contextmanager
+    def reopened(self, file: InputFile) -> Iterator[LineReader]:
+        with open_stored(file) as stored:
+            yield LineReader(self.bytewise(contents(stored, file.path), file.path), file.path)
+
     def locate(self, path: str, position: int) -> str:
-        with suppress(MapfoldError, OSError):
+        with suppress(MapfoldError, OSError, IndexError):
             if position <= _FARTHEST_COUNT:
-                with open_stored(list_files([path])[0]) as stored:
-                    reader = LineReader(self.bytewise(contents(stored, path), path), path)
+                with self.reopened(list_files([path])[0]) as reader:
                     line = 1 + sum(map(count_lines, iter(partial(reader.take, position), b"")))
                 return f"line {line}" if self._recoded_from else f"line {line} (byte {position})"
         return super().locate(path, position)

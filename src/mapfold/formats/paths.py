@@ -1,6 +1,7 @@
 """From what the user names (files, folders, globs, URLs) to a list of files."""
 
 import os
+import posixpath
 import re
 import stat
 from collections.abc import Iterable, Iterator
@@ -12,6 +13,7 @@ from mapfold.errors import DataError, UsageError
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
+WEB = ("http://", "https://")
 HIDDEN = ("_", ".")
 WILDCARD = re.compile(r"[*?[]")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
@@ -35,6 +37,13 @@ def is_url(path: str) -> bool:
     return _SCHEME.match(path) is not None
 
 
+def url_parts(url: str) -> tuple[str, str, list[str]]:
+    """The scheme, the server or bucket, and the names below it."""
+    scheme, rest = url.split("://", 1)
+    server, _, path = rest.partition("/")
+    return scheme, server, list(filter(None, posixpath.normpath(f"/{path}").split("/")))
+
+
 def pin(path: object, what: str = "an input") -> str:
     """A URL or an absolute path, which means the same in any process."""
     text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
@@ -43,6 +52,11 @@ def pin(path: object, what: str = "an input") -> str:
     text = text.removeprefix("file://")
     if is_url(text):
         scheme, rest = text.split("://", 1)
+        if ":" in rest.partition("/")[0].rpartition("@")[0]:
+            raise UsageError(
+                f"{what} has a password in its URL, which would end up in the job's log: "
+                "put it in fsspec's configuration instead"
+            )
         return f"{scheme.lower()}://{rest}"
     text = os.path.expanduser(text)
     # After a symbolic link, ".." is not the folder that the text suggests.
@@ -62,16 +76,21 @@ def list_files(patterns: Iterable[str]) -> list[InputFile]:
     """Every file that these pinned paths name, in order of name."""
     files: list[InputFile] = []
     for pattern in patterns:
-        if is_url(pattern):
-            from mapfold.formats import remote
-
-            files += remote.list_files(pattern)
-            continue
         try:
-            files += {file.path: file for path in _matches(pattern) for file in _walk(path, ())}.values()
+            if is_url(pattern):
+                from mapfold.formats.remote import find_files
+
+                found = find_files(pattern)
+            else:
+                found = (file for path in _matches(pattern) for file in _walk(path, ()))
+            files += {file.path: file for file in found}.values()  # "**" may match a file and its folder
         except OSError as error:
-            raise UsageError(f"cannot read the input {error.filename}: {error.strerror}") from None
+            raise UsageError(f"cannot read the input {error.filename or pattern}: {error.strerror}") from None
     return sorted(files, key=lambda file: file.path)
+
+
+def no_match(pattern: str) -> UsageError:
+    return UsageError(f"no file matches the input {pattern}")
 
 
 def _matches(pattern: str) -> list[str]:
@@ -85,7 +104,7 @@ def _matches(pattern: str) -> list[str]:
         root = os.path.dirname(root)
     names = glob(os.path.relpath(pattern, root), root_dir=root, recursive=True)
     if not names:
-        raise UsageError(f"no file matches the input {pattern}")
+        raise no_match(pattern)
     return [os.path.join(root, name).rstrip("/") for name in names]
 
 

@@ -18,7 +18,7 @@ def sink_for(format: object, schema: Any, compression: object) -> tuple[Sink, st
     """The sink, the compression to pass to `open_part`, and the whole suffix of a part file."""
     sink: Sink
     if format == "parquet":
-        from mapfold.formats.parquet import ParquetSink
+        from mapfold.formats.parquet_sink import ParquetSink
 
         sink = ParquetSink(schema, compression)  # Parquet compresses inside the file
         return sink, None, sink.suffix
@@ -53,15 +53,18 @@ def sink_for(format: object, schema: Any, compression: object) -> tuple[Sink, st
 
 
 @contextmanager
-def open_part(path: str, compression: str | None) -> Iterator[IO[bytes]]:
-    """A binary file to write. A sink may close it, as a `TextIOWrapper` does when it is dropped."""
+def open_part(path: str, compression: str | None, scratch: str | None = None) -> Iterator[IO[bytes]]:
+    """A binary file to write. A sink may close it, as a `TextIOWrapper` does when it is dropped.
+
+    A part that is bound for a URL waits in the folder `scratch` until it is whole.
+    """
     with ExitStack() as stack:
         if is_url(path):
-            from mapfold.formats import remote
+            from mapfold.formats.remote import uploading
 
-            file = stack.enter_context(remote.create(path))
+            file = stack.enter_context(uploading(path, scratch))
         else:
             file = stack.enter_context(open(path, "wb", buffering=BLOCK_SIZE))
         if compression:
-            file = stack.enter_context(io.BufferedWriter(compressing(file, compression), BLOCK_SIZE))  # type: ignore[type-var]
+            file = stack.enter_context(io.BufferedWriter(compressing(file, compression), BLOCK_SIZE))
         yield file

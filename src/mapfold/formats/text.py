@@ -6,7 +6,7 @@ from itertools import chain
 from typing import IO, Any
 
 from mapfold.errors import DataError
-from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each
+from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each, short
 from mapfold.formats.filesource import Piece
 from mapfold.formats.lines import BOM, LineSource, line_starts, split_lines
 from mapfold.formats.paths import Paths
@@ -104,7 +104,7 @@ def _fields(value: Any) -> list[bytes]:
     try:
         return [b"" if value is None else str(value).encode()]
     except UnicodeEncodeError:
-        raise DataError(f"{value!r:.80} holds a lone surrogate, which UTF-8 cannot: {_USE_JSONL}") from None
+        raise DataError(f"{short(value)} holds a lone surrogate, which UTF-8 cannot: {_USE_JSONL}") from None
     except ValueError:
         if type(value) is not int:
             raise
@@ -117,7 +117,7 @@ def _line(record: Any) -> bytes:
     fields = _fields(record)
     line = b"\t".join(fields)
     if b"\n" in line or b"\r" in line:
-        raise DataError(f"the record {record!r:.80} holds a line break, so it is not one line: {_USE_JSONL}")
+        raise DataError(f"the record {short(record)} holds a line break, so it is not one line: {_USE_JSONL}")
     if fields and line.count(b"\t") - fields[-1].count(b"\t") != len(fields) - 1:
-        raise DataError(f"the record {record!r:.80} has a tab in a field that is not its last: {_USE_JSONL}")
+        raise DataError(f"the record {short(record)} has a tab in a field that is not its last: {_USE_JSONL}")
     return line + b"\n"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from mapfold.driver.commit.destination import Destination
 from mapfold.driver.commit.local import LocalFolder
-from mapfold.formats.paths import PathLike, is_url, pin
+from mapfold.formats.paths import PathLike, is_url, pin, url_parts
 
 __all__ = ["Destination", "canonical", "clean", "open_output"]
 
@@ -13,11 +13,19 @@ __all__ = ["Destination", "canonical", "clean", "open_output"]
 def canonical(path: PathLike) -> str:
     """One spelling for a path or URL."""
     pinned = pin(path, "the output")
-    return pinned.rstrip("/") if is_url(pinned) else os.path.realpath(pinned)
+    if not is_url(pinned):
+        return os.path.realpath(pinned)
+    scheme, server, names = url_parts(pinned)
+    return "/".join([f"{scheme}://{server}", *names])
 
 
 def _destination(path: PathLike) -> Destination:
-    return LocalFolder(canonical(path))
+    output = canonical(path)
+    if is_url(output):
+        from mapfold.driver.commit.remote import remote_folder
+
+        return remote_folder(output)
+    return LocalFolder(output)
 
 
 def open_output(

@@ -1,4 +1,4 @@
-"""Commit on a local or mounted disk: the output is built in the staging folder and renamed into place."""
+"""An output on a local or mounted disk."""
 
 import fcntl
 import os
@@ -6,10 +6,10 @@ import stat
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import IO
 
-from mapfold.driver.commit.destination import SUCCESS, Destination
+from mapfold.driver.commit.renamed import RenamedFolder
 from mapfold.errors import UsageError
-from mapfold.eventlog import LOG_FILE, LOG_FOLDER
 from mapfold.formats.paths import is_url
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
@@ -28,10 +28,9 @@ def _exchange(first: str, second: str) -> bool:
     )
 
 
-class LocalFolder(Destination):
+class LocalFolder(RenamedFolder):
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._new, self._old = f"{self.staging}/new", f"{self.staging}/old"
         self._lock_path = f"{self.staging}/lock"
         self._made: list[str] = []  # missing folders above the output, innermost first
 
@@ -106,28 +105,20 @@ class LocalFolder(Destination):
         if stat.S_ISLNK(status.st_mode) or (shared and status.st_uid != os.geteuid()):
             raise UsageError(f"{self.staging} is a link or belongs to another user: write somewhere else")
 
-    def _recover(self) -> None:
-        if os.path.exists(self._old) and not os.path.lexists(self.path):
-            os.rename(self._old, self.path)
-        self._remove(self._old)
-        self._remove(self._new)
+    def _make_folder(self, path: str) -> None:
+        os.makedirs(path, exist_ok=True)
 
-    def _prepare(self) -> None:
-        os.makedirs(self._parts, exist_ok=True)
+    def _write(self, path: str, source: IO[bytes]) -> None:
+        with open(path, "wb") as file:
+            file.writelines(source)
 
-    def _publish(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
-        os.makedirs(f"{self._new}/{LOG_FOLDER}")
-        with open(log_path, "rb") as log, open(f"{self._new}/{LOG_FOLDER}/{LOG_FILE}", "wb") as copy:
-            copy.writelines(log)
-        open(f"{self._new}/{SUCCESS}", "wb").close()
-        for staged, name in parts:
-            os.rename(staged, f"{self._new}/{name}")
-        if self._overwrite and os.path.lexists(self.path):
-            os.chmod(self._new, stat.S_IMODE(os.stat(self.path).st_mode))  # a private output stays private
-            if _exchange(self._new, self.path):
-                return
-            os.rename(self.path, self._old)  # `_recover` puts it back if the next line is never reached
-        os.rename(self._new, self.path)
+    def _rename(self, path: str, target: str) -> None:
+        os.rename(path, target)
+
+    def _replace(self) -> None:
+        os.chmod(self._new, stat.S_IMODE(os.stat(self.path).st_mode))  # a private output stays private
+        if not _exchange(self._new, self.path):
+            super()._replace()
 
     def _release(self, keep: bool) -> None:
         with self._lock_file:

@@ -1,0 +1,159 @@
+"""An output at a URL: on HDFS, or in an object store."""
+
+import json
+import posixpath
+from abc import abstractmethod
+from collections.abc import Sequence
+from functools import cached_property
+from typing import IO
+
+from mapfold.driver.commit.destination import SUCCESS, Destination
+from mapfold.driver.commit.lease import Lease
+from mapfold.driver.commit.renamed import RenamedFolder
+from mapfold.errors import JobFailed, UsageError
+from mapfold.eventlog import LOG_FILE, LOG_FOLDER
+from mapfold.formats.paths import is_url, url_parts
+from mapfold.formats.store import HDFS, OBJECT_STORES, Store, in_parallel
+
+
+def remote_folder(url: str) -> Destination:
+    scheme, _, names = url_parts(url)
+    if scheme not in HDFS and scheme not in OBJECT_STORES:
+        schemes = ", ".join([*OBJECT_STORES, *HDFS])
+        raise UsageError(f"cannot write to {url}: an output is a local folder, or a URL of {schemes}")
+    if not names:
+        raise UsageError(f"the output must be a folder inside {url}, such as {url}/results")
+    return HdfsFolder(url) if scheme in HDFS else ObjectFolder(url)
+
+
+def _address(url: str) -> list[str]:
+    """One name node has many spellings, so HDFS paths are compared whatever their server."""
+    scheme, server, names = url_parts(url)
+    return ["hdfs", *names] if scheme in HDFS else [OBJECT_STORES.get(scheme, scheme), server, *names]
+
+
+class RemoteFolder(Destination):
+    @cached_property
+    def _store(self) -> Store:
+        return Store(self.path)
+
+    def commit(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
+        with self._failing_as(JobFailed, "commit"):
+            if not self._lease.renew():
+                raise JobFailed(f"this job was silent for so long that another has taken over {self.path}")
+        super().commit(parts, log_path)
+
+    def kept(self) -> int:
+        return sum(file.size for file in self._store.files(self._parts))
+
+    def _overlap(self, inputs: Sequence[str]) -> str | None:
+        output = _address(self.path)
+        return next((url for url in inputs if is_url(url) and _address(url)[: len(output)] == output), None)
+
+    def _exists(self, path: str) -> bool:
+        return self._store.info(path) is not None
+
+    def _size(self, path: str) -> int | None:
+        return entry.file.size if (entry := self._store.info(path)) else None
+
+    def _remove(self, path: str) -> None:
+        self._store.remove_folder(path)
+
+    def _is_there(self) -> bool:
+        entry = self._store.info(self.path)
+        if entry and not entry.is_folder:
+            raise self._not_a_folder()
+        return entry is not None
+
+    def _lock(self) -> None:
+        self._lease = Lease(self._store, self.staging)
+        if not self._lease.acquire():
+            raise self._busy()
+
+    def _release(self, keep: bool) -> None:
+        try:
+            if self._lease.renew():  # or else what is staged is another job's
+                self._tidy(keep)
+        finally:
+            self._lease.release()
+
+    @abstractmethod
+    def _tidy(self, keep: bool) -> None: ...
+
+
+class HdfsFolder(RemoteFolder, RenamedFolder):
+    def _names(self) -> list[str] | None:
+        if not self._is_there():
+            return None
+        return [entry.name + "/" * entry.is_folder for entry in self._store.children(self.path)]
+
+    def _make_folder(self, path: str) -> None:
+        self._store.make_folder(path)
+
+    def _write(self, path: str, source: IO[bytes]) -> None:
+        self._store.write(path, source)
+
+    def _rename(self, path: str, target: str) -> None:
+        self._store.rename(path, target)
+        # Onto a folder that has just appeared, HDFS moves the source inside it, and reports success.
+        if target == self.path and self._exists(nested := f"{target}/{posixpath.basename(path)}"):
+            self._store.rename(nested, path)
+            raise FileExistsError("something else has just made it")
+
+    def _tidy(self, keep: bool) -> None:
+        self._recover()
+        if not (keep and self._store.children(self._parts)):
+            self._remove(self.staging)
+
+
+class ObjectFolder(RemoteFolder):
+    """No rename: the server copies the parts into place, and `_SUCCESS` comes last.
+
+    The plan is stored first and the staged parts are kept to the end, so the next job can finish the work.
+    """
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._plan = f"{self.staging}/commit.json"
+
+    def _below(self) -> list[str]:
+        return [file.path[len(self.path) + 1 :] for file in self._store.files(self.path)]
+
+    def _names(self) -> list[str] | None:
+        names = self._below() if self._is_there() else []
+        return ["".join(name.partition("/")[:2]) for name in names] or None
+
+    def _lock(self) -> None:
+        if not self._exists(self._store.root):
+            raise UsageError(f"cannot write to the output {self.path}: there is no bucket {self._store.root}")
+        super()._lock()
+
+    def _prepare(self) -> None:
+        """A bucket has no folders to make."""
+
+    def _publish(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
+        staged_log = f"{self._parts}/{LOG_FILE}"
+        with open(log_path, "rb") as log:
+            self._store.write(staged_log, log)
+        # Nothing old is deleted until every new part is known to be there.
+        present = {file.path for file in self._store.files(self._parts)}
+        if missing := [staged for staged, _ in parts if staged not in present]:
+            raise FileNotFoundError(f"{missing[0]} has gone")
+        copies = [(posixpath.basename(staged), name) for staged, name in parts]
+        plan = {"delete": self._below(), "copy": [*copies, (LOG_FILE, f"{LOG_FOLDER}/{LOG_FILE}")]}
+        self._store.write(self._plan, json.dumps(plan).encode())
+        self._recover()
+
+    def _recover(self) -> None:
+        if not self._exists(self._plan):
+            return
+        store, plan = self._store, json.loads(self._store.read(self._plan))
+        store.remove_file(f"{self.path}/{SUCCESS}")
+        in_parallel(lambda name: store.remove_file(f"{self.path}/{name}"), plan["delete"])
+        in_parallel(lambda names: store.copy(self.staged(names[0]), f"{self.path}/{names[1]}"), plan["copy"])
+        store.write(f"{self.path}/{SUCCESS}", b"")
+        store.remove_file(self._plan)
+
+    def _tidy(self, keep: bool) -> None:
+        if not keep and not self._exists(self._plan):
+            self._remove(self._parts)

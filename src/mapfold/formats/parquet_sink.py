@@ -1,0 +1,145 @@
+"""Writing Parquet, under a schema that the user gives. Arrow converts values freely, so they are checked."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from itertools import islice
+from operator import call
+from typing import IO, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
+
+from mapfold.errors import DataError, UsageError
+from mapfold.formats.base import Sink, short
+
+CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4")
+_BATCH_BYTES = 1 << 20
+_MOST_ROWS = 4096  # in a batch
+_GROUP_BYTES = 16 << 20
+_PYTHON_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool", bytes: "binary", date: "date32"}
+_ACCEPTS: list[tuple[Callable[[Any], bool], tuple[type, ...]]] = [
+    (types.is_boolean, (bool,)),
+    (types.is_integer, (int,)),
+    (types.is_floating, (float, int)),
+    (types.is_decimal, (Decimal, int)),
+    (lambda kind: kind in (pa.string(), pa.large_string(), pa.string_view()), (str,)),
+    (lambda kind: "binary" in str(kind).partition("<")[0], (bytes,)),
+    (types.is_timestamp, (datetime,)),
+    (types.is_date, (date,)),
+    (types.is_time, (time,)),
+    (types.is_duration, (timedelta,)),
+]
+
+Copier = Callable[[Any], Any]
+
+
+def _misfit(value: Any, field: Any) -> DataError:
+    return DataError(f"{short(value)} does not fit the column {field.name!r} ({field.type}) of the schema")
+
+
+def _copier(field: Any) -> Copier:
+    """A function that checks a value for this field, and copies it if the user's code could change it."""
+    kind = field.type.value_type if types.is_dictionary(field.type) else field.type
+    accepted: tuple[type, ...] = next((classes for test, classes in _ACCEPTS if test(kind)), (object,))
+    convert: Copier | None = None
+    if types.is_struct(kind):
+        accepted, convert = (dict, tuple, list), _row_copier(list(kind))
+    elif types.is_map(kind):
+        key, item = _copier(kind.key_field), _copier(kind.item_field)
+        accepted = (dict, list)
+        convert = lambda pairs: [  # noqa: E731
+            (key(k), item(v)) for k, v in (pairs.items() if isinstance(pairs, dict) else pairs)
+        ]
+    elif hasattr(kind, "value_field"):
+        element = _copier(kind.value_field.with_name(field.name))
+        accepted, convert = (list, tuple), lambda items: list(map(element, items))
+    as_they_are = set(() if convert else accepted) | ({type(None)} if field.nullable else set())
+
+    def copy(value: Any) -> Any:
+        if type(value) in as_they_are:
+            return value
+        if isinstance(value, np.generic | np.ndarray):
+            value = value.tolist()
+        elif isinstance(value, bytearray | memoryview):
+            value = bytes(value)
+        narrowed = isinstance(value, bool | datetime) and not {bool, datetime, object} & set(accepted)
+        if value is None or narrowed or not isinstance(value, accepted):
+            raise _misfit(value, field)
+        return convert(value) if convert else value
+
+    return copy
+
+
+def _row_copier(fields: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
+    names = [field.name for field in fields]
+    known, copiers = set(names), [_copier(field) for field in fields]
+
+    def copy(row: Any) -> tuple[Any, ...]:
+        if isinstance(row, dict):
+            if not known.issuperset(row):
+                extra = next(key for key in row if key not in known)
+                raise DataError(f"{short(row)} has the key {extra!r}, which the schema lacks")
+            row = map(row.get, names)
+        elif not isinstance(row, tuple | list) or len(row) != len(names):
+            raise DataError(f"a Parquet row is a dict, or a tuple of {len(names)} values, not {short(row)}")
+        return tuple(map(call, copiers, row))
+
+    return copy
+
+
+def _column(values: tuple[Any, ...], field: Any) -> Any:
+    try:
+        return pa.array(values, field.type)
+    except (ValueError, TypeError, OverflowError, pa.ArrowNotImplementedError) as error:
+        if len(values) > 1:
+            for value in values:
+                _column((value,), field)
+        raise DataError(f"{_misfit(values[0], field)}: {error}") from None
+
+
+class ParquetSink(Sink):
+    suffix = ".parquet"
+
+    def __init__(self, schema: Any, compression: object) -> None:
+        try:
+            if isinstance(schema, Mapping):
+                schema = {name: _PYTHON_TYPES.get(kind, kind) for name, kind in schema.items()}
+            self._schema = pa.schema(schema)
+            if not 0 < len(self._schema) == len(set(self._schema.names)):
+                raise ValueError("each column needs a name of its own")
+            pq.ParquetWriter(pa.BufferOutputStream(), self._schema).close()
+        except (TypeError, ValueError, pa.ArrowException) as error:
+            raise UsageError(
+                'format="parquet" needs schema=: a pyarrow.Schema, or a dict such as {"word": str, "count": int}'
+                + ("" if schema is None else f" ({error})")
+            ) from None
+        if compression is not None and compression not in CODECS:
+            raise UsageError(f"Parquet's compression is one of {', '.join(CODECS)}, not {compression!r}")
+        self._compression = compression or CODECS[0]
+
+    def write(self, records: Iterable[Any], file: IO[bytes]) -> None:
+        with pq.ParquetWriter(
+            file, self._schema, compression=self._compression, write_page_checksum=True
+        ) as writer:
+            group: list[Any] = []
+            size = 0
+            for batch in self._batches(records):
+                group.append(batch)
+                size += batch.nbytes
+                if size >= _GROUP_BYTES:
+                    writer.write_table(pa.concat_tables(group))
+                    group, size = [], 0
+            if group:
+                writer.write_table(pa.concat_tables(group))
+
+    def _batches(self, records: Iterable[Any]) -> Iterator[Any]:
+        fields, copy, pending = list(self._schema), _row_copier(list(self._schema)), iter(records)
+        count = 1
+        while rows := [copy(record) for record in islice(pending, count)]:
+            columns = list(map(_column, zip(*rows, strict=True), fields))
+            batch = pa.Table.from_arrays(columns, schema=self._schema)
+            yield batch
+            count = max(1, min(4 * count, _MOST_ROWS, _BATCH_BYTES * len(rows) // max(1, batch.nbytes)))

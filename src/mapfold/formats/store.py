@@ -1,0 +1,174 @@
+"""A file system behind a URL, through fsspec. Every failure here is an `OSError` that names the URL."""
+
+import errno
+import io
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from typing import IO, Any, TypeVar
+
+import fsspec
+from msgspec import Struct
+
+from mapfold.errors import MapfoldError, UsageError
+from mapfold.formats.paths import InputFile
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Each scheme that can be an output, and the one name for the kind of store behind it.
+OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
+HDFS = ("hdfs", "webhdfs")
+_EXTRAS = {"s3": "mapfold[s3]", "s3a": "mapfold[s3]", "webhdfs": "mapfold[hdfs]"}
+_VERSION_KEYS = (
+    "ETag",
+    "etag",
+    "modificationTime",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "Last-Modified",
+)
+_UPLOAD_PART = 8 << 20
+_MOST_UPLOAD_PARTS = 9000  # S3 allows 10,000
+
+
+class Entry(Struct, frozen=True):
+    file: InputFile
+    is_folder: bool
+
+    @property
+    def name(self) -> str:
+        return self.file.path.rpartition("/")[2]
+
+
+def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> list[R]:
+    """For requests that mostly wait."""
+    with ThreadPoolExecutor(8) as pool:
+        return list(pool.map(work, things))
+
+
+@contextmanager
+def _as_os_error(url: str) -> Iterator[None]:
+    try:
+        yield
+    except MapfoldError:
+        raise
+    except FileNotFoundError as error:
+        # fsspec's HTTP client says "not found" for any failure, and keeps the truth as the cause.
+        if url.startswith("http") and error.__cause__ and getattr(error.__cause__, "status", 0) != 404:
+            raise OSError(errno.EIO, str(error.__cause__), url) from error
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
+    except Exception as error:  # each client library has failures of its own
+        why = str(error).strip().partition("\n")[0] or type(error).__name__
+        raise OSError(errno.EACCES if isinstance(error, PermissionError) else errno.EIO, why, url) from error
+
+
+class Store:
+    """One bucket or server. Its methods take whole URLs, and never treat a name as a pattern."""
+
+    def __init__(self, url: str) -> None:
+        self.scheme, rest = url.split("://", 1)
+        self.root = f"{self.scheme}://{rest.partition('/')[0]}"
+        if self.scheme not in fsspec.available_protocols() and self.scheme not in fsspec.registry:
+            raise UsageError(f"{url}: no file system is known for {self.scheme}://")
+        with _as_os_error(url):
+            try:
+                self._fs, base = self._connect()
+            except ImportError as error:
+                remedy = f"pip install '{_EXTRAS[self.scheme]}'" if self.scheme in _EXTRAS else error
+                raise UsageError(f"{self.scheme}:// needs a package that is missing: {remedy}") from None
+        self._base = base.rstrip("/")
+
+    def _connect(self) -> tuple[Any, str]:
+        if self.scheme == "webhdfs":
+            from mapfold.formats.webhdfs import WebHdfs
+
+            return WebHdfs.at(self.root), ""
+        # A listing that was cached would hide both a changed input and another job's output.
+        fs, base = fsspec.url_to_fs(f"{self.root}/", use_listings_cache=False)
+        return fs, base
+
+    def _path(self, url: str) -> str:
+        return self._base + url[len(self.root) :] or "/"
+
+    def _entry(self, info: dict[str, Any], url: str | None = None) -> Entry:
+        url = url or f"{self.root}/{info['name'][len(self._base) :].strip('/')}"
+        # Consoles make a folder in a bucket as an empty object whose name ends in a slash.
+        is_folder = info["type"] == "directory" or info["name"].endswith("/")
+        if info["size"] is None and not is_folder:
+            raise OSError("the server does not say how large it is: download it first")
+        version = next((str(info[key]).strip('"') for key in _VERSION_KEYS if info.get(key)), "")
+        return Entry(InputFile(url, info["size"] or 0, version), is_folder)
+
+    def info(self, url: str) -> Entry | None:
+        with suppress(FileNotFoundError), _as_os_error(url):
+            return self._entry(self._fs.info(self._path(url)), url)
+        return None
+
+    def children(self, url: str) -> list[Entry]:
+        with suppress(FileNotFoundError), _as_os_error(url):
+            entries = map(self._entry, self._fs.ls(self._path(url), detail=True))
+            return [entry for entry in entries if entry.file.path.rstrip("/") != url]
+        return []
+
+    def files(self, url: str, hidden: tuple[str, ...] = ()) -> list[InputFile]:
+        """Every file below a folder, but for those behind a name that starts with one of `hidden`."""
+        if self.scheme not in OBJECT_STORES:  # fsspec's `find` passes over folders that it cannot read
+            shown = [entry for entry in self.children(url) if not entry.name.startswith(hidden)]
+            below = [
+                file for entry in shown if entry.is_folder for file in self.files(entry.file.path, hidden)
+            ]
+            return below + [entry.file for entry in shown if not entry.is_folder]
+        with _as_os_error(url):
+            entries = map(self._entry, self._fs.find(self._path(url), detail=True).values())
+            files = [entry.file for entry in entries if not entry.is_folder and entry.file.path != url]
+        return [file for file in files if not any(f"/{mark}" in file.path[len(url) :] for mark in hidden)]
+
+    def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
+        with _as_os_error(url):
+            data: bytes = self._fs.cat_file(self._path(url), start=start, end=end)
+            return data
+
+    def write(self, url: str, data: bytes | IO[bytes]) -> None:
+        source = io.BytesIO(data) if isinstance(data, bytes) else data
+        with _as_os_error(url):
+            if self.scheme == "webhdfs":
+                self._fs.upload(self._path(url), source)
+                return
+            part = max(_UPLOAD_PART, source.seek(0, io.SEEK_END) // _MOST_UPLOAD_PARTS)
+            source.seek(0)
+            with self._fs.open(self._path(url), "wb", block_size=part) as target:
+                shutil.copyfileobj(source, target, 1 << 20)
+
+    def copy(self, url: str, target: str) -> None:
+        with _as_os_error(url):
+            self._fs.cp_file(self._path(url), self._path(target))
+
+    def remove_file(self, url: str) -> None:
+        with suppress(FileNotFoundError), _as_os_error(url):
+            self._fs.rm_file(self._path(url))
+
+    def remove_folder(self, url: str) -> None:
+        if self.scheme in OBJECT_STORES:  # there `rm` expands patterns, and hides what it failed to delete
+            in_parallel(self.remove_file, [file.path for file in self.files(url)])
+            return
+        with suppress(FileNotFoundError), _as_os_error(url):
+            self._fs.rm(self._path(url), recursive=True)
+
+    def make_folder(self, url: str) -> None:
+        with _as_os_error(url):
+            self._fs.makedirs(self._path(url), exist_ok=True)
+
+    def rename(self, url: str, target: str) -> None:
+        """On HDFS only: elsewhere fsspec copies and deletes."""
+        with _as_os_error(url):
+            self._fs.mv(self._path(url), self._path(target))
+
+    def blocks(self, url: str) -> list[tuple[int, tuple[str, ...]]]:
+        """On WebHDFS only: where each block starts, and the hosts that hold it."""
+        with _as_os_error(url):
+            found: list[tuple[int, tuple[str, ...]]] = self._fs.blocks(self._path(url))
+            return found
