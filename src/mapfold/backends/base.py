@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef
 
-
 LOCAL_NODE = "local"
 
 
@@ -19,7 +18,7 @@ class Backend(ABC):
 
     @abstractmethod
     def start(self, job: JobSpec, folder: str, width: int) -> None:
-        """Take on a job whose widest stage has `width` tasks. `folder` is its private scratch on this machine."""
+        """Take on a job whose widest stage has `width` tasks. `folder` is its scratch on this machine."""
 
     @abstractmethod
     def launch(self, task: TaskSpec) -> None:

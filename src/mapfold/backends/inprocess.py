@@ -3,11 +3,11 @@
 from collections import deque
 from collections.abc import Sequence
 
-from mapfold import shipping
 from mapfold.backends.base import LOCAL_NODE, Backend
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef, WorkerJoined
 from mapfold.settings import Settings, worker_memory
+from mapfold.shipping.cargo import Cargo, as_worker
 from mapfold.shuffle.runfile import read_local
 from mapfold.tasks.attempt import run_attempt
 from mapfold.tasks.site import Site
@@ -18,6 +18,7 @@ class InProcessBackend(Backend):
         self._memory = worker_memory(settings.memory, 1)
         self._events: list[Event] = []
         self._waiting: deque[TaskSpec] = deque()
+        self._cargo = Cargo()
 
     def slots(self) -> int:
         return 1
@@ -36,14 +37,15 @@ class InProcessBackend(Backend):
     def poll(self, timeout: float) -> list[Event]:
         events, self._events = self._events, []
         if self._waiting:
-            events.append(run_attempt(self._job, self._waiting.popleft(), self._site))
+            with as_worker(self._cargo):
+                events.append(run_attempt(self._job, self._waiting.popleft(), self._site))
         return events
 
     def read_ranges(self, ranges: Sequence[tuple[RunRef, int, int]]) -> list[bytes]:
         return read_local(ranges)
 
     def close(self, keep_runs: bool) -> None:
-        shipping.begin_job(())
+        self._cargo.begin(())
 
 
 def _ignore(_: object) -> None:

@@ -46,7 +46,7 @@ def adopt(surroundings: Surroundings) -> None:
     # Another node may have neither the folder nor the locale.
     with suppress(OSError):
         os.chdir(surroundings.folder)
-    with suppress(_locale.Error):
+    with suppress(_locale.Error):  # type: ignore[attr-defined]
         _locale.setlocale(_locale.LC_ALL, surroundings.locale)
     sys.path[:] = surroundings.path
     sys.argv[:] = surroundings.argv

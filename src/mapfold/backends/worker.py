@@ -2,7 +2,6 @@
 
 import faulthandler
 import gc
-import io
 import mmap
 import os
 import pickle
@@ -10,16 +9,16 @@ import sys
 from _thread import allocate_lock
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TextIO
 
 from msgspec.structs import astuple, replace
 
-from mapfold import shipping
 from mapfold.backends import surroundings
 from mapfold.backends.keeper import DUMP_AND_DIE, NOTE_SIZE
 from mapfold.backends.messages import HEADER_SIZE, Assignment, Fetch, Missing, Range, Ready, frame
 from mapfold.plan import TaskSpec
 from mapfold.protocol import Place
+from mapfold.shipping.hosting import Host
 from mapfold.shuffle.runfile import RunLost, read_local
 from mapfold.tasks.attempt import preload, run_attempt
 from mapfold.tasks.site import Site
@@ -51,17 +50,13 @@ class _Channel:
 def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
     faulthandler.enable(stack, all_threads=False)
     faulthandler.register(DUMP_AND_DIE, stack, all_threads=False, chain=True)
-    for stream in (sys.stdout, sys.stderr):
-        assert isinstance(stream, io.TextIOWrapper)
-        stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     channel = _Channel(descriptor)
     try:
         preload()
         gc.freeze()
         gc.enable()
-        while True:
-            _serve_job(channel, note)
-            _let_go()
+        while _serve_job(channel, note):
+            _free_memory()
     except BaseException:
         import traceback
 
@@ -70,10 +65,13 @@ def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
         os._exit(1)  # without waiting for the user's threads
 
 
-def _serve_job(channel: _Channel, note: mmap.mmap) -> None:
+def _serve_job(channel: _Channel, note: mmap.mmap) -> bool:
+    """Returns whether this process is fit for another job."""
     assignment: Assignment = channel.receive()
     job = channel.receive()
     surroundings.adopt(assignment.surroundings)
+    sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
+    host = Host(job.shipments)
     if arrow := sys.modules.get("pyarrow"):
         arrow.set_cpu_count(1)
     site = Site(
@@ -92,11 +90,14 @@ def _serve_job(channel: _Channel, note: mmap.mmap) -> None:
             with suppress(Exception):  # user code may have closed or replaced it
                 stream.flush()
         channel.send(ending)
+    return host.leave()
 
 
-def _let_go() -> None:
-    shipping.begin_job(())
-    sys.stdout, sys.stderr = sys.__stdout__, sys.__stderr__
+def _text_stream(descriptor: int) -> TextIO:
+    return open(descriptor, "w", 1, "utf-8", "backslashreplace", closefd=False)
+
+
+def _free_memory() -> None:
     gc.collect()
     if arrow := sys.modules.get("pyarrow"):
         arrow.default_memory_pool().release_unused()

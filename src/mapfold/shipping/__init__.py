@@ -1,56 +1,29 @@
-"""Copying the user's functions, classes and values to workers."""
+"""Copying the user's functions, classes and values to workers.
 
-import hashlib
-import pickle
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import Any, TypeVar
+`ship` takes a snapshot in the driver. Code from the user's own files travels by value, with just the
+globals that it reaches, and each shipment gets namespaces of its own. Libraries travel by name. A class
+has one token for the life of the driver, so that it is one class in a worker whichever shipments carry it,
+and so that its instances can name it in a few bytes.
+"""
 
-import cloudpickle
-from msgspec import Struct
+from collections.abc import Iterable
 
-from mapfold.errors import UsageError
+from mapfold.shipping.cargo import begin_job, load, per_worker
+from mapfold.shipping.shipment import Shipped
+from mapfold.shipping.values import dump_value
 
-T = TypeVar("T")
-
-
-class Shipped(Struct, frozen=True):
-    id: str
-    name: str
-    payload: bytes
-    fingerprint: str
-
-
-_loaded: dict[str, Any] = {}
+__all__ = ["Shipped", "begin_job", "classes_of", "dump_value", "load", "per_worker", "ship"]
 
 
 def ship(obj: object, what: str) -> Shipped:
-    try:
-        payload = cloudpickle.dumps(obj)
-    except Exception as error:
-        raise UsageError(f"{what} cannot be copied to the workers: {error}") from None
-    digest = hashlib.sha256(payload).hexdigest()[:32]
-    return Shipped(digest, getattr(obj, "__name__", type(obj).__name__), payload, digest)
+    """Copy `obj` and all that it refers to, as they are now. `what` names it in messages: "the mapper"."""
+    from mapfold.shipping.snapshot import take  # workers seldom need it
 
-
-def load(shipped: Shipped) -> Any:
-    if shipped.id not in _loaded:
-        _loaded[shipped.id] = pickle.loads(shipped.payload)
-    return _loaded[shipped.id]
-
-
-def begin_job(shipments: Iterable[Shipped]) -> None:
-    _loaded.clear()
+    return take(obj, what)
 
 
 def classes_of(shipments: Iterable[Shipped]) -> Shipped | None:
-    return None
+    """A shipment that only defines the classes which these carry."""
+    from mapfold.shipping.snapshot import take_classes
 
-
-def dump_value(value: object) -> bytes:
-    payload: bytes = cloudpickle.dumps(value)
-    return payload
-
-
-def per_worker(load: Callable[[], T]) -> Callable[[], T]:
-    return cache(load)
+    return take_classes(shipments)
