@@ -6,6 +6,7 @@ import os
 import shlex
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -47,8 +48,14 @@ def _parser() -> argparse.ArgumentParser:
         default=os.environ.get("BENCH_PEER_PYTHON", sys.executable),
         help="the Python that has PySpark, Dask and DuckDB ($BENCH_PEER_PYTHON, or this one)",
     )
+    add("--prepare", action="store_true", help="make the data, and time nothing")
     add("--show", type=Path, nargs="+", metavar="JSON", help="print saved results, and run nothing")
     return parser
+
+
+def _run(suites: Iterable[str], bench: Bench) -> None:
+    for suite in suites:
+        importlib.import_module(f"benchmarks.{suite}").run(bench)
 
 
 def main(argv: list[str]) -> int:
@@ -64,8 +71,6 @@ def main(argv: list[str]) -> int:
     if min(options.scale, options.runs) <= 0:
         parser.error("--scale and --runs must be above 0")
     root = options.data.expanduser().resolve()
-    saved = root / "results" / f"{time.strftime('%Y%m%d-%H%M%S')}-{'-'.join(options.suites)}.json"
-    saved.parent.mkdir(parents=True, exist_ok=True)
     report = Report(f"{parser.prog} {shlex.join(argv)}", describe(options.peer_python))
     bench = Bench(
         data=Data(root),
@@ -77,9 +82,13 @@ def main(argv: list[str]) -> int:
         only=options.only,
         peer_python=options.peer_python,
     )
+    if options.prepare:
+        _run(suites, msgspec.structs.replace(bench, runs=0, peer_runs=0))
+        return 0
+    saved = root / "results" / f"{time.strftime('%Y%m%d-%H%M%S')}-{'-'.join(options.suites)}.json"
+    saved.parent.mkdir(parents=True, exist_ok=True)
     try:
-        for suite in suites:
-            importlib.import_module(f"benchmarks.{suite}").run(bench)
+        _run(suites, bench)
     finally:  # an interrupted run keeps the rows that it finished
         saved.write_bytes(msgspec.json.encode(report))
         print(markdown(report))

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.harness import OUT, Bench, Program
-from benchmarks.jobs.case import find
+from benchmarks.jobs.case import RECORD_SIZE, find
 from benchmarks.process import ENVIRONMENT, ROOT, RunFailed, Sample, last_words
 
 MAPFOLD = str(Path(sys.executable).with_name("mapfold"))
@@ -29,6 +29,8 @@ def command(case: str, *inputs: Path) -> Program:
     found = find(case)
     words = [MAPFOLD, "run", "benchmarks/engines/with_mapfold.py", *map(str, inputs), "-o", OUT]
     words += ["--param", f"case={case}", "--input-format", found.source, "--format", found.output]
+    if found.source == "binary":
+        words += ["--record-size", str(RECORD_SIZE)]
     if found.compression:
         words += ["--compression", found.compression]
     return Program(tuple(words), "command", sorted_by=found.sorted_by)

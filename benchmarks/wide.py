@@ -10,7 +10,7 @@ from benchmarks.results import Row
 
 TINY = 1 / 2000  # of a large input
 NOT_IN_SPARK = {"in/xz", "in/zstd", "out/xz", "out/zstd", "out/binary"}  # RDDs have no reader or writer
-NOT_IN_COMMAND = {"features/collect", "features/stream", "in/items", "in/binary"}
+NOT_IN_COMMAND = {"features/collect", "features/stream", "in/items"}
 
 
 def _race(bench: Bench, session: SparkSession, label: str) -> Row:

@@ -7,6 +7,8 @@ import mapfold as mf
 from benchmarks.engines.with_loop import read_lines, write_lines
 from benchmarks.jobs.case import RECORD_SIZE, files_in, find
 
+schema = {"id": int, "word": str, "amount": int}  # for Parquet output; the command looks for this name
+
 
 def job(*inputs, case):
     return find(case).plan(mf, *inputs)
@@ -24,7 +26,8 @@ def main(name, settings, out, *inputs):
     if case.output in ("collect", "stream"):
         write_lines(map(case.text, getattr(result, case.output)(**settings)), out)
     else:
-        result.write(out, format=case.output, compression=case.compression, **settings)
+        columns = schema if case.output == "parquet" else None
+        result.write(out, format=case.output, compression=case.compression, schema=columns, **settings)
 
 
 if __name__ == "__main__":
