@@ -270,7 +270,8 @@ class Mixed(Column):
 
     def row_bytes(self) -> Ints:
         sizes = [np.broadcast_to(member.row_bytes(), len(member)) for member in self.members]
-        return np.add(np.concatenate(sizes).take(self.places), 10)
+        ordered: Ints = np.concatenate(sizes).take(self.places)
+        return ordered + 10
 
     def pack(self) -> tuple[Any, ...]:
         return "Mixed", self.codes.data, *[member.pack() for member in self.members]

@@ -43,11 +43,7 @@ class BlockWriter:
             if number and owners[number] != owners[number - 1]:
                 self._last_form = b""
             first = forms[2 * number]
-            floor = (
-                first
-                if first == self._last_form
-                else first[: len(commonprefix([self._last_form, first])) + 1]
-            )
+            floor = first[: len(commonprefix([self._last_form, first])) + 1]  # noqa: RUF071
             block = groups.slice_values(start, stop)
             self._run.add(
                 block.pack(), owners[number], self._spill, floor, self._rows + start, block.weight()
