@@ -22,7 +22,7 @@ def read_rows(text: str, delimiter: str) -> Iterator[list[str]]:
 
 def is_blank(row: list[str]) -> bool:
     """An empty line, or the bare separators that a spreadsheet saves for an empty row. `""` is a value."""
-    return row != [""] and not "".join(row).strip()
+    return bool(row[0]) and not row[0].strip(" \t") if len(row) == 1 else not any(row)
 
 
 def _widths(sample: str, delimiter: str) -> list[int]:

@@ -72,9 +72,8 @@ class Quoting:
             offset = reader.offset - len(lines)
             if self._ends_inside(lines) and (whole := self._rows.match(lines)) and whole.end() < len(lines):
                 if whole.end():
-                    yield offset, lines[: whole.end()]
-                offset += whole.end()
-                lines = self._finish_row(reader, lines[whole.end() :], limit)
+                    reader.give_back(lines[whole.end() :])
+                lines = lines[: whole.end()] or self._finish_row(reader, lines, limit)
             yield offset, lines
 
     def _ends_inside(self, lines: bytes) -> bool:

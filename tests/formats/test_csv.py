@@ -1,0 +1,173 @@
+import csv
+import gzip
+import io
+from unittest import mock
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from reading import placed, records, saved
+
+from mapfold.errors import DataError, UsageError
+from mapfold.formats import csv as csv_format
+from mapfold.formats import filesource, lines, quoting
+from mapfold.formats.base import BadRecord
+from mapfold.formats.csv import CsvSource
+
+CLEAN = "name,note\nann,1\nbob,x y\n"
+ROWS = [{"name": "ann", "note": "1"}, {"name": "bob", "note": "x y"}]
+
+quoted = st.text('a,;"\n\r', max_size=6).map(lambda text: '"' + text.replace('"', '""') + '"')
+bare = st.text('aé"', max_size=3).filter(lambda text: not text.startswith('"'))
+row = st.tuples(quoted | bare, quoted | bare, st.sampled_from(["\n", "\r\n", "\r", "\n\n"]))
+small_reads = {"split_size": st.integers(1, 25), "block_size": st.integers(4, 30), "look": st.integers(1, 8)}
+
+
+def serial(text, delimiter):
+    """(position, row), from one strict pass of Python's own reader."""
+    source = io.StringIO(text, newline="")
+    reader = csv.reader(iter(source.readline, ""), delimiter=delimiter, strict=True)
+    names, found, start = next(reader), [], source.tell()
+    for cells in reader:
+        if any(cells):
+            found.append((len(text[:start].encode()), dict(zip(names, cells, strict=True))))
+        start = source.tell()
+    return found
+
+
+@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@given(rows=st.lists(row, max_size=8), delimiter=st.sampled_from(",;§"), **small_reads)
+def test_any_split_gives_the_serial_read(tmp_path_factory, rows, delimiter, split_size, block_size, look):
+    text = f'"x\n"{delimiter}y\n' + "".join(a + delimiter + b + end for a, b, end in rows)
+    source = CsvSource(saved(tmp_path_factory.getbasetemp() / "any.csv", text), delimiter)
+    with mock.patch.object(lines, "BLOCK_SIZE", block_size), mock.patch.object(quoting, "_FIRST_LOOK", look):
+        assert placed(source, split_size) == serial(text, delimiter)
+        assert records(source, split_size) == [row for _, row in serial(text, delimiter)]
+
+
+@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@given(body=st.text('aa""\n,', max_size=20), **small_reads)
+def test_what_a_serial_read_refuses_never_passes(tmp_path_factory, body, split_size, block_size, look):
+    source = CsvSource(saved(tmp_path_factory.getbasetemp() / "any.csv", "x,y\n" + body), ",")
+    with mock.patch.object(lines, "BLOCK_SIZE", block_size), mock.patch.object(quoting, "_FIRST_LOOK", look):
+        try:
+            rows = list(csv.reader(io.StringIO(body, newline=""), strict=True))
+        except csv.Error:
+            with pytest.raises(DataError, match="quote"):
+                placed(source, split_size)
+        else:
+            whole = placed(source)
+            assert placed(source, split_size) == whole
+            assert len(whole) == sum(cells == [""] or any(cells) for cells in rows)
+
+
+def test_a_field_that_looks_like_rows_at_every_split_size(tmp_path):
+    text = 'id,text\n1,a\n2,"first\n9,looks valid\nsaid ""hi""\nlast"\n3,5" nail\n4,"\n"\n5,e\n'
+    path = saved(tmp_path / "a.csv", text)
+    for size in range(1, len(text) + 1):
+        assert records(CsvSource(path), size) == list(csv.DictReader(io.StringIO(text)))
+
+
+def test_a_task_reads_little_beyond_its_piece(tmp_path, monkeypatch):
+    path = saved(tmp_path / "a.csv", "id,text\n" + '1,"ends in a line break\n"\n' * 200_000)
+    source, sizes = CsvSource(path).survey(), []
+    monkeypatch.setattr(filesource._LocalFile, "_checked", lambda _, data: sizes.append(len(data)) or data)
+    splits = source.splits(100_000)
+    assert not sizes
+    assert next(source.read(splits[-2]))["text"] == "ends in a line break\n"
+    assert sum(sizes) < 500_000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(CLEAN.replace(",", separator) for separator in ";\t|"),
+        "\ufeff" + CLEAN.replace("\n", "\r\n").rstrip(),
+        '\ufeff"name","note"\r"ann","1"\r"bob","x y"\r',
+        "\n \n" + CLEAN.replace("\n", "\n\n"),
+        ",\n" + CLEAN.replace("\n", "\n,\n \n"),
+        CLEAN.replace("\n", ",,\n"),
+        "name,note\nann,1,\nbob,x y,\n",
+        "sep=;\n" + CLEAN.replace(",", ";"),
+    ],
+)
+def test_as_people_save_it(tmp_path, text):
+    for size in (5, 1000):
+        assert records(CsvSource(saved(tmp_path / "a.csv", text)), size) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", []),
+        ("a,b\n", []),
+        ('word\nx\n""\n"a, b"\n', [{"word": "x"}, {"word": ""}, {"word": "a, b"}]),
+        ("price, net;n\n1;2\n3,5;4\n", [{"price, net": "1", "n": "2"}, {"price, net": "3,5", "n": "4"}]),
+        ("id,tags\n1,a|b\n2,c;d\n", [{"id": "1", "tags": "a|b"}, {"id": "2", "tags": "c;d"}]),
+        (",a\n0,x\n", [{"": "0", "a": "x"}]),
+        (",".join("abcdefghijklmnopq") + "\n" + "1," * 16 + "1", [dict.fromkeys("abcdefghijklmnopq", "1")]),
+    ],
+)
+def test_clear_cases(tmp_path, text, expected):
+    assert records(CsvSource(saved(tmp_path / "a.csv", text))) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "remedy"),
+    [
+        ("Report\n\n" + CLEAN, r"line 1 .*skip_lines=", {"skip_lines": 1}),
+        ("Report\n" + CLEAN.replace(",", ";"), r"line 1 .*skip_lines=", {"skip_lines": 1}),
+        ("Report, May\n" + CLEAN.replace(",", ";"), r"line 1 .*skip_lines=", {"skip_lines": 1}),
+        ("Report,\n" + CLEAN, r"skip_lines=", {"skip_lines": 1}),
+        (CLEAN.replace("note", "name"), r"line 1 .*2 columns named 'name'.*names=", {"names": list(ROWS[0])}),
+        (CLEAN.encode("utf-16"), r"is UTF-16.*encoding=", {"encoding": "utf-16"}),
+        (CLEAN.replace(",", "\t").encode("utf-16"), r"is UTF-16.*encoding=", {"encoding": "utf-16"}),
+    ],
+)
+def test_what_is_in_doubt_names_the_option_that_reads_it(tmp_path, text, message, remedy):
+    path = saved(tmp_path / "a.csv", text)
+    with pytest.raises(DataError, match=message):
+        records(CsvSource(path))
+    assert records(CsvSource(path, **remedy), 4) == ROWS
+    packed = saved(tmp_path / "a.csv.gz", gzip.compress(path.read_bytes()))
+    assert records(CsvSource(packed, **remedy), 4) == ROWS
+
+
+def test_two_separators_that_fit(tmp_path):
+    path = saved(tmp_path / "a.csv", "a,b;c\n1,2;3\n")
+    with pytest.raises(DataError, match=r"',' or ';'.*delimiter="):
+        records(CsvSource(path))
+    assert records(CsvSource(path, ";")) == [{"a,b": "1,2", "c": "3"}]
+
+
+def test_ragged_and_undecodable_rows_may_be_skipped(tmp_path):
+    path = saved(tmp_path / "a.csv", b"a,b\n1,2\n3\n4,5,6\n\xe9,7\n8,9\n")
+    found = [record for _, record in placed(CsvSource(path))]
+    assert [type(record) for record in found] == [dict, BadRecord, BadRecord, BadRecord, dict]
+    assert "encoding=" in found[3].error
+    with pytest.raises(DataError, match=r"line 3 .*1 fields and the header has 2.*skip_bad_records"):
+        records(CsvSource(path))
+
+
+def test_an_unclosed_quote_is_named_and_bounded(tmp_path, monkeypatch):
+    path = saved(tmp_path / "a.csv", 'a,b\n1,2\n3,"open\n' + "5,6\n" * 100_000)
+    with pytest.raises(DataError, match=r"line 3 .*never closed"):
+        placed(CsvSource(path))
+    monkeypatch.setattr(csv_format, "MAX_RECORD", 200_000)
+    with pytest.raises(DataError, match=r"line 3 .*over the limit.*never closed"):
+        placed(CsvSource(path))
+
+
+def test_a_field_of_many_blocks(tmp_path):
+    field = "1,2\n" * 200_000
+    path = saved(tmp_path / "a.csv", f'a,b\n1,"{field}"\n3,4\n')
+    assert [row["b"] for _, row in placed(CsvSource(path), 100_000)] == [field, "4"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"delimiter": "\\t"}, {"delimiter": '"'}, {"skip_lines": -1}, {"names": "ab"}, {"names": ["a"] * 2}],
+)
+def test_wrong_arguments(options):
+    with pytest.raises(UsageError, match=next(iter(options))):
+        CsvSource("a.csv", **options)

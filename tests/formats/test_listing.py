@@ -1,0 +1,124 @@
+import gzip
+import io
+import os
+import tarfile
+
+import pytest
+from reading import placed, records, saved
+
+from mapfold.errors import DataError, UsageError
+from mapfold.formats.files import WholeFiles
+from mapfold.formats.items import Items
+from mapfold.formats.text import TextSource
+
+
+@pytest.fixture
+def folder(tmp_path, monkeypatch):
+    """Files that hold their own names, in a current folder whose name looks like a pattern."""
+    root = tmp_path / "my [data]"
+    for name in ["b.txt", "a.txt", "a[1].txt", "a1.txt", "sub/c.txt", "_x.txt", ".y", "_tmp/z", "[s]/d.txt"]:
+        saved(root / name, name)
+    monkeypatch.chdir(root)
+    return root
+
+
+@pytest.mark.parametrize(
+    ("paths", "expected"),
+    [
+        (".", ["[s]/d.txt", "a.txt", "a1.txt", "a[1].txt", "b.txt", "sub/c.txt"]),
+        ("a[1].txt", ["a[1].txt"]),
+        ("a[0-9].txt", ["a1.txt"]),
+        ("[s]/*.txt", ["[s]/d.txt"]),
+        ("**/c.txt", ["sub/c.txt"]),
+        ("sub/**", ["sub/c.txt"]),
+        ("s*", ["sub/c.txt"]),
+        ("_x.txt", ["_x.txt"]),
+        (["b.txt", "sub/../a.txt"], ["a.txt", "b.txt"]),
+    ],
+)
+def test_what_a_path_names(folder, paths, expected):
+    source = TextSource(paths)
+    os.chdir("/")
+    assert records(source) == expected
+
+
+def test_links_are_followed_but_not_round_in_circles(folder):
+    (folder / "sub/loop").symlink_to(folder / "sub")
+    (folder / "sub/link.txt").symlink_to(folder / "b.txt")
+    assert records(TextSource(f"file://{folder}/sub")) == ["sub/c.txt", "b.txt"]
+    (folder.parent / "short").symlink_to(folder / "sub")
+    assert records(TextSource(f"{folder.parent}/short/../a.txt")) == ["a.txt"]
+
+
+@pytest.mark.parametrize(
+    ("paths", "message"),
+    [
+        ("*.csv", "no file matches"),
+        (["a.txt", "gone.txt"], "gone.txt"),
+        ("pipe", "is a pipe"),
+        ([], "empty"),
+        ("", "must be a path"),
+        (None, "must be a path"),
+        (io.StringIO("a.txt"), "must be a path"),
+        ("nosuch://bucket/key", "no file system is known for nosuch://"),
+        ("ftp://me:secret@127.0.0.1/a", r"^an input has a password in its URL(?!.*secret)"),
+    ],
+)
+def test_what_is_refused(folder, paths, message):
+    os.mkfifo("pipe")
+    with pytest.raises(UsageError, match=message):
+        TextSource(paths).survey()
+
+
+def test_large_files_are_cut_evenly_and_small_ones_packed(tmp_path):
+    for name, size in {"a": 30, "b": 30, "c": 30, "d": 30, "e": 210, "f": 0, "g.gz": 210}.items():
+        saved(tmp_path / name, "x" * size)
+
+    def shape(source):
+        return [[piece.size for piece in split] for split in source.survey().splits(100)]
+
+    assert shape(TextSource(tmp_path)) == [[30, 30, 30], [30], [70], [70], [70], [0], [210]]
+    assert shape(TextSource(tmp_path, split=False)) == [[30], [30], [30], [30], [210], [0], [210]]
+
+
+def test_nothing_to_read_is_one_empty_split(tmp_path):
+    for source in (TextSource(tmp_path), Items([])):
+        assert len(source.survey().splits(100)) == 1
+        assert placed(source) == []
+
+
+def test_whole_files_open_decompressed_and_seekable(tmp_path):
+    plain = saved(tmp_path / "in/a.txt", "one\ntwo\n")
+    with tarfile.open(tmp_path / "in/b.tar.GZ", "w:gz") as archive:
+        archive.add(plain, "inner")
+    first, second = records(WholeFiles(tmp_path / "in"), 1)
+    with first.open() as file:
+        assert (first.path, list(file)) == (str(plain), [b"one\n", b"two\n"])
+    with second.open() as file, tarfile.open(fileobj=file) as archive:
+        assert archive.getnames() == ["inner"]
+        assert archive.extractfile("inner").read() == b"one\ntwo\n"
+        assert file.seek(0, os.SEEK_END) == len(gzip.decompress((tmp_path / "in/b.tar.GZ").read_bytes()))
+    saved(plain, "another length")
+    with pytest.raises(DataError, match="has changed"), first.open() as file:
+        file.read()
+
+
+@pytest.mark.parametrize("split_size", [1, 100, 10**6])
+def test_items_keep_their_order_and_index(split_size):
+    assert placed(Items(str(n) for n in range(50)), split_size) == [(n, str(n)) for n in range(50)]
+
+
+def test_a_few_items_spread_over_workers():
+    source = Items(["a", "b", "c", "d"])
+    assert len(source.splits(max(source.smallest_split, source.size() // 8))) == 4
+    assert Items([b"x" * 1000] * 10).size() == 10_000
+    assert source.reader().size() == 0
+
+
+def test_items_are_listed_at_once():
+    things = [1, 2]
+    source = Items(things)
+    things.append(3)
+    assert records(source) == [1, 2]
+    with pytest.raises(UsageError, match="iterable"):
+        Items(5)
