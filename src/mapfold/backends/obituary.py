@@ -12,7 +12,7 @@ from mapfold.backends.keeper import DUMP_AND_DIE
 from mapfold.backends.launcher import Process
 from mapfold.protocol import Place, WorkerLost
 
-_OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_OWN_FILES = (os.path.dirname(os.path.dirname(__file__)) + os.sep, "<mapfold>")
 _FRAME = re.compile(r'File "(.*)", line (\d+) in (.*)')
 
 
@@ -47,10 +47,10 @@ def _place(note: bytes) -> Place | None:
 def _user_frames(dump: str) -> str:
     """faulthandler's dump as a traceback would show it, less the frames that lead to the user's code."""
     frames = _FRAME.findall(dump)[::-1]
-    own = [index for index, (path, _, _) in enumerate(frames) if path.startswith(_OWN_FOLDER)]
+    own = [index for index, (path, _, _) in enumerate(frames) if path.startswith(_OWN_FILES)]
     lines = []
     for path, line, function in frames[own[0] if own else 0 :]:
-        if not path.startswith(_OWN_FOLDER):
+        if not path.startswith(_OWN_FILES):
             lines.append(f'  File "{path}", line {line}, in {function}\n')
             if source := linecache.getline(path, int(line)).strip():
                 lines.append(f"    {source}\n")
