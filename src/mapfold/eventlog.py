@@ -69,3 +69,17 @@ def read_entries(lines: Iterable[str], name: str) -> Iterator[tuple[float, Entry
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             raise MapfoldError(f"{name}, line {number}, is not part of a mapfold log: {error}") from None
         yield line.at, line.entry
+
+
+class Log(msgspec.Struct):
+    name: str
+    job: JobStarted
+    entries: Iterator[tuple[float, Entry]]  # those after `job`, read on demand
+
+
+def open_log(lines: Iterable[str], name: str) -> Log:
+    entries = read_entries(lines, name)
+    _, job = next(entries, (0.0, None))
+    if not isinstance(job, JobStarted):
+        raise MapfoldError(f"{name} does not start as a mapfold log does")
+    return Log(name, job, entries)

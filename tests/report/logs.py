@@ -2,7 +2,7 @@
 
 import io
 
-from mapfold.eventlog import FORMAT, JobEnded, JobStarted, Noted, write_entry
+from mapfold.eventlog import FORMAT, JobEnded, JobStarted, Noted, open_log, write_entry
 from mapfold.protocol import (
     Accept,
     Attempt,
@@ -26,6 +26,7 @@ from mapfold.protocol import (
     WorkerJoined,
     WorkerLost,
 )
+from mapfold.report.job_page import from_log
 
 AWKWARD = '</script><img src=x onerror="alert(1)">\x1b[2J\udce9'
 AWKWARD_SHOWN = r'</script><img src=x onerror="alert(1)">\x1b[2J\udce9'
@@ -110,8 +111,12 @@ def large(maps, reduces, workers):
     yield at + 1, JobEnded("succeeded")
 
 
-def as_text(entries):
+def as_lines(entries):
     log = io.StringIO()
     for at, entry in entries:
         write_entry(log, at, entry)
-    return log.getvalue()
+    return log.getvalue().splitlines(keepends=True)
+
+
+def page_of(lines):
+    return from_log(open_log(lines, "log"))

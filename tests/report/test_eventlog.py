@@ -7,16 +7,15 @@ from report import logs
 from mapfold.errors import MapfoldError
 from mapfold.eventlog import read_entries
 from mapfold.protocol import Output, RunRef, Succeeded
-from mapfold.report.job_page import from_log
 
-LINES = logs.as_text(logs.eventful()).splitlines(keepends=True)
+LINES = logs.as_lines(logs.eventful())
 ODD_VALUES = [None, True, -1, 0, 1, 7, 10**400, -1e308, float("inf"), float("nan"), "", "Tick", [], [[]], {}]
 
 
 def test_entries_come_back_as_they_were_written():
-    output = Output(RunRef("n", "/r", 9, 2, 2**64 - 1), heaviest={1: 5}, samples=((b"\xff\0", 0, 3),))
+    output = Output(RunRef("n", "/r", 9, 2, 2**64 - 1), heaviest={1: 5}, samples=((b"\xff\0", 0, 3, 1),))
     entries = [*logs.eventful(logs.AWKWARD + "\u2028\n"), (9.5, Succeeded(logs.attempt(0, 0), output))]
-    assert list(read_entries(logs.as_text(entries).splitlines(keepends=True), "log")) == entries
+    assert list(read_entries(logs.as_lines(entries), "log")) == entries
 
 
 def test_a_log_cut_anywhere_gives_its_whole_lines():
@@ -24,7 +23,7 @@ def test_a_log_cut_anywhere_gives_its_whole_lines():
     for cut in range(len(LINES[0]), len(text), 53):
         lines = text[:cut].splitlines(keepends=True)
         assert len(list(read_entries(lines, "log"))) == text[:cut].count("\n")
-        assert '"outcome":null' in from_log(lines, "log")
+        assert '"outcome":null' in logs.page_of(lines)
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def test_a_log_cut_anywhere_gives_its_whole_lines():
 )
 def test_what_is_no_log_is_refused(lines, message):
     with pytest.raises(MapfoldError, match=message):
-        from_log(lines, "log")
+        logs.page_of(lines)
 
 
 def spoil(value, chance):
@@ -65,7 +64,7 @@ def test_a_damaged_log_gives_a_page_or_a_clear_error():
     outcomes = set()
     for seed in range(400):
         try:
-            outcomes.add(from_log(damaged(seed), "log")[:9])
+            outcomes.add(logs.page_of(damaged(seed))[:9])
         except MapfoldError as error:
             outcomes.add(str(error)[:3])
     assert outcomes == {"<!doctype", "log"}

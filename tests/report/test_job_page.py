@@ -4,7 +4,6 @@ import pytest
 from report import logs
 
 from mapfold.eventlog import JobEnded
-from mapfold.report.job_page import from_log
 
 pytestmark = pytest.mark.services
 
@@ -13,7 +12,7 @@ pytestmark = pytest.mark.services
 def show(page, tmp_path):
     def show(entries):
         path = tmp_path / "report.html"
-        path.write_text(from_log(logs.as_text(entries).splitlines(keepends=True), "log"), "utf-8")
+        path.write_text(logs.page_of(logs.as_lines(entries)), "utf-8")
         page.goto(path.as_uri())
 
     return show
@@ -47,7 +46,7 @@ def test_every_attempt_has_its_outcome(page, show):
     ]
     raised, timed_out, lost = page.locator("#failures article").all_inner_texts()
     assert all(
-        text in raised for text in ("map #0, attempt 1", "ValueError: the", "position 1,234", "in mapper")
+        text in raised for text in ("map #0, attempt 0", "ValueError: the", "position 1,234", "in mapper")
     )
     assert "No progress for 2 s" in timed_out
     assert "in spin" in timed_out
@@ -77,7 +76,7 @@ def test_the_timeline_explains_zooms_and_leads_to_the_task(page, show):
     show(logs.eventful())
     canvas = page.locator("canvas")
     canvas.hover(position=spot(page, 2, 1))
-    assert "map #2, attempt 1" in page.inner_text(".tip")
+    assert "map #2, attempt 0" in page.inner_text(".tip")
     canvas.drag_to(canvas, source_position=spot(page, 0, 7.5), target_position=spot(page, 0, 8.5))
     canvas.click(position=spot(page, 3, 0.5))
     assert [row[0] for row in rows(page, "tasks")] == ["reduce #1"]

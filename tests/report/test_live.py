@@ -66,13 +66,15 @@ def test_updates_add_up_to_the_whole_state(live):
 
 def test_the_address_is_printed_even_when_quiet_and_the_port_is_let_go(capsys):
     watcher = report.watch(resolve({"ui": True, "progress": False}))
+    watcher.show(*logs.started())
     port = int(capsys.readouterr().err.removeprefix("Watch the job at http://127.0.0.1:").removesuffix("/\n"))
     with pytest.raises(UsageError, match=f"cannot listen on port {port}"):
         report.watch(resolve({"ui": port}))
     with socket.create_connection(("127.0.0.1", port)):  # an idle visitor must not hold the job up
         watcher.close()
     report.watch(resolve({"ui": port})).close()
-    assert f":{port}/" in capsys.readouterr().err
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", port))
 
 
 @pytest.mark.services

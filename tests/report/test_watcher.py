@@ -43,7 +43,7 @@ def finished(*reduces, map_output=None):
 def test_a_short_job_gets_the_summary_alone(stderr_of):
     combined = logs.mapped(map_output_records=800, combine_input_records=800, combine_output_records=200)
     assert stderr_of(finished(logs.reduced(200, 90), map_output=combined), progress=True) == [
-        "wordcount finished in 0.25 s",
+        "Job finished in 0.25 s",
         "  records  100 read, 90 written, in counts",
         "  shuffle  2.0 KB in 200 records; the combiner saved 75% of the map output",
         "  work     2 tasks, 0 retries",
@@ -52,7 +52,7 @@ def test_a_short_job_gets_the_summary_alone(stderr_of):
 
 def test_the_summary_counts_only_outputs_that_stand(stderr_of):
     assert stderr_of(logs.eventful("'the'"), progress=True)[-6:] == [
-        "'the' finished in 9.0 s",
+        "Job finished in 9.0 s",
         "  records  500 read, 200 written, in 'the'",
         "  shuffle  9.8 KB in 1,000 records",
         "  work     7 tasks, 1 reused from an earlier run, 4 retries, 1 backup",
@@ -126,7 +126,7 @@ def test_prints_become_whole_lines_labelled_by_task_even_when_quiet(stderr_of):
     assert stderr_of([logs.started(), *((0.0, printed) for printed in prints)], progress=False) == [
         "[map #0] one",
         "[map #0] ",
-        "[reduce #1, attempt 2] other",
+        "[reduce #1, attempt 1] other",
         "[map #0] two",
         "[map #0] unfinished",
         "[w1] idle",
@@ -145,7 +145,7 @@ def test_terminal_escapes_are_spelt_out(stderr_of):
     entries.insert(1, (0.0, Printed("w", logs.AWKWARD, FIRST)))
     lines = stderr_of(entries, progress=True)
     assert all(line.isprintable() for line in lines)
-    assert sum(logs.AWKWARD_SHOWN in line for line in lines) == 5  # print, note, name, output, hot key
+    assert sum(logs.AWKWARD_SHOWN in line for line in lines) == 4  # print, note, output, hot key
 
 
 @settings(derandomize=True, database=None)

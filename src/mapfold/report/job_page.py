@@ -1,12 +1,11 @@
 """A job's page: the same one for `mapfold report` and, live, for `--ui`."""
 
-from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from mapfold.errors import MapfoldError
-from mapfold.eventlog import JobStarted, read_entries
+from mapfold.eventlog import Log
 from mapfold.report import page, summary
 from mapfold.report.history import History, Row, fault
 from mapfold.report.progress import status
@@ -54,7 +53,7 @@ def state(history: History, since: int = 0) -> Any:
             "kind": phase.shape.kind,
             "tasks": phase.shape.tasks,
             "fraction": phase.fraction(),
-            "status": status(phase, tally.now),
+            "status": status(phase, tally),
         }
         for phase in tally.phases
     ]
@@ -88,16 +87,12 @@ def render(data: Any, live: bool) -> str:
     )
 
 
-def from_log(lines: Iterable[str], name: str) -> str:
+def from_log(log: Log) -> str:
     """The page for a job's log, whether or not the job came to an end."""
-    entries = read_entries(lines, name)
-    _, job = next(entries, (0.0, None))
-    if not isinstance(job, JobStarted):
-        raise MapfoldError(f"{name} does not start as a mapfold log does")
     try:
-        history = History(job)
-        for at, entry in entries:
+        history = History(log.job)
+        for at, entry in log.entries:
             history.add(at, entry)
         return render(state(history), live=False)
     except (LookupError, ArithmeticError, ValueError) as error:
-        raise MapfoldError(f"{name} is damaged: its entries do not fit together ({error!r})") from None
+        raise MapfoldError(f"{log.name} is damaged: its entries do not fit together ({error!r})") from None

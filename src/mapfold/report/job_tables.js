@@ -26,7 +26,7 @@ const stands = (attempt) => attempt.state === "done" || attempt.state === "reuse
 const endOf = (attempt) => attempt.end ?? job.now;
 const lengthOf = (attempt) => endOf(attempt) - attempt.start;
 const taskName = (attempt) => `${job.phases[attempt.stage].name} #${attempt.index}`;
-const attemptName = (attempt) => `${taskName(attempt)}, attempt ${attempt.number + 1}`;
+const attemptName = (attempt) => `${taskName(attempt)}, attempt ${attempt.number}`;
 
 // `draw` turns one page of items into elements.
 function pager(pageSize, draw) {

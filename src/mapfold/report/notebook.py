@@ -31,10 +31,10 @@ class Notebook(Display):
 
     def finish(self, tally: Tally) -> None:
         succeeded = tally.ended and tally.ended.outcome == "succeeded"
-        self._show(tally, [("job", summary.headline(tally)), *(summary.facts(tally) if succeeded else ())])
+        self._show(tally, [("", summary.headline(tally)), *(summary.facts(tally) if succeeded else ())])
 
     def _show(self, tally: Tally, facts: list[tuple[str, str]]) -> None:
-        rows = [(p.shape.name, p.fraction(), f"{percent(p)}  {status(p, tally.now)}") for p in tally.phases]
+        rows = [(p.shape.name, p.fraction(), f"{percent(p)}  {status(p, tally)}") for p in tally.phases]
         facts = [(label, visible(text)) for label, text in facts]
         bars = _table(
             [(escape(name), f'<progress value="{at:.3f}"></progress>', text) for name, at, text in rows]

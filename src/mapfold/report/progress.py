@@ -9,18 +9,23 @@ from mapfold.report.tally import Phase, Tally
 from mapfold.report.wording import duration, roughly, visible
 
 
-def status(phase: Phase, now: float) -> str:
+def status(phase: Phase, tally: Tally) -> str:
     """What follows a phase's bar: tasks, rate and time."""
+    now = tally.now
     parts = [f"{len(phase.outputs):,}/{phase.shape.tasks:,} tasks"]
     if rate := phase.rate(now):
         parts.append(f"{roughly(rate)} records/s")
-    if phase.began is None:
-        parts.append("reused" if phase.restored and phase.done else "" if phase.done else "waiting")
-    elif phase.done:
+    if phase.done and phase.began is not None:
         parts.append(f"took {duration(phase.seconds(now))}")
+    elif phase.done:
+        parts.append("reused" if phase.restored else "empty")
+    elif tally.ended:
+        parts.append("stopped")
+    elif phase.began is None:
+        parts.append("waiting")
     elif (left := phase.seconds_left(now)) is not None:
         parts.append(f"{duration(left)} left")
-    return ", ".join(filter(None, parts))
+    return ", ".join(parts)
 
 
 def percent(phase: Phase) -> str:
@@ -68,7 +73,7 @@ class Lines(Display):
             self._due = tally.now + min(max(2.0, tally.now / 4), 60.0)
         for phase in tally.phases:
             if (phase not in self._finished) if phase.done else (due and phase.began is not None):
-                self.say(f"{visible(phase.shape.name)} {percent(phase)}  {status(phase, tally.now)}\n")
+                self.say(f"{visible(phase.shape.name)} {percent(phase)}  {status(phase, tally)}\n")
         self._finished = {phase for phase in tally.phases if phase.done}
 
     def finish(self, tally: Tally) -> None:
@@ -113,7 +118,7 @@ class Bars(Display):
         for phase in tally.phases[first : first + room]:
             filled = int(phase.fraction() * bar_width)
             bar = "━" * filled + "─" * (bar_width - filled)
-            row = f"{phase.shape.name:{name_width}} {bar} {percent(phase)}  {status(phase, tally.now)}"
+            row = f"{phase.shape.name:{name_width}} {bar} {percent(phase)}  {status(phase, tally)}"
             if self._colour:
                 painted = f"\x1b[{32 if phase.done else 36}m{bar[:filled]}\x1b[0;2m{bar[filled:]}\x1b[0m"
                 rows.append(row[:columns].replace(bar, painted) + "\n")

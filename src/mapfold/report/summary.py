@@ -15,7 +15,7 @@ def headline(tally: Tally) -> str:
     verb = {"succeeded": "finished in", "interrupted": "was interrupted after"}.get(
         outcome, f"{outcome} after"
     )
-    return f"{tally.job.name} {verb} {duration(tally.now)}"
+    return f"Job {verb} {duration(tally.now)}"
 
 
 def saved_by_combiner(tally: Tally) -> str | None:

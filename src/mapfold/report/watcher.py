@@ -20,7 +20,7 @@ MOMENT = 0.5  # seconds before progress first shows, and before half a printed l
 _LONGEST_HALF_LINE = 1 << 16
 
 
-def watch(settings: Settings, log_path: str = "") -> "Watcher":
+def watch(settings: Settings) -> "Watcher":
     return Watcher(settings)
 
 
@@ -59,7 +59,7 @@ class _Prints:
         worker, attempt = printed.worker, printed.attempt
         label = task_name(self.stages, attempt.task) if attempt else worker
         if attempt and attempt.number:
-            label += f", attempt {attempt.number + 1}"
+            label += f", attempt {attempt.number}"
         since, earlier_label, earlier = self.half_lines.pop(worker, (at, label, ""))
         if earlier_label != label:
             self._write(earlier_label, [earlier])
@@ -100,7 +100,6 @@ class Watcher:
             from mapfold.report import live
 
             self._live = live.LivePage(0 if settings.ui is True else settings.ui)
-            self._say(f"Watch the job at {self._live.address}")
 
     def show(self, at: float, entry: Entry) -> None:
         if self._live:
@@ -109,6 +108,8 @@ class Watcher:
             self._prints.add(at, entry)
         elif isinstance(entry, JobStarted):
             self._prints.stages = entry.stages
+            if self._live:
+                self._say(f"Watch the job at {self._live.address}")
         elif isinstance(entry, Noted) and self._settings.progress is not False:
             self._say(entry.text)
         if self._prints.half_lines:

@@ -1,0 +1,147 @@
+"""`mapfold report` and `--ui`, on real jobs."""
+
+import json
+import re
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+import fsspec
+import pytest
+
+import mapfold as mf
+from mapfold.cli import report as command
+from mapfold.errors import MapfoldError, UsageError
+
+JOB = """
+import os, time
+
+def mapper(line):
+    while line == "wait" and not os.path.exists("go"):
+        time.sleep(0.01)
+    yield line, 1
+
+def reducer(word, counts):
+    yield word, sum(counts)
+"""
+
+
+@pytest.fixture(autouse=True)
+def _in_own_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("job.py").write_text(JOB)
+    Path("input").write_text("a\nwait\na\n")
+
+
+def succeed(**settings):
+    mf.items(range(5)).map(lambda n: (n % 2, n)).aggregate(sum).write("out", workers=0, **settings)
+
+
+def fail(**settings):
+    with pytest.raises(mf.JobFailed):
+        mf.items([0]).map(lambda n: 1 / n).write("out", workers=0, **settings)
+
+
+def data_in(html):
+    return json.loads(re.search(r'<script id="data".*?>(.*?)</script>', html)[1])
+
+
+def report(*arguments):
+    assert command.main([*arguments, "-o", "page.html"]) == 0
+    return data_in(Path("page.html").read_text("utf-8"))
+
+
+@pytest.fixture
+def waiting_job():
+    run = [
+        Path(sys.executable).with_name("mapfold"),
+        "run",
+        "job.py",
+        "input",
+        "-o",
+        "out",
+        "--ui",
+        "--quiet",
+    ]
+    with subprocess.Popen(run, stderr=subprocess.PIPE, text=True) as process:
+        yield process, re.search(r"http://\S+", process.stderr.readline())[0]
+        process.kill()
+
+
+def fetch(address):
+    with build_opener(ProxyHandler({})).open(address) as reply:
+        return reply.read().decode()
+
+
+def test_the_report_is_one_file_named_for_the_output(capsys):
+    succeed()
+    assert command.main(["out/"]) == 0
+    assert capsys.readouterr().out == "out-report.html\n"
+    html = Path("out-report.html").read_text("utf-8")
+    assert re.findall(r'(?:src|href)="(.*?)"', html) == ["data:,"]
+    assert data_in(html)["outcome"] == "succeeded"
+    assert ["map_input_records", "5"] in data_in(html)["counters"]["rows"]
+    command.main(["out", "-o", "-"])
+    assert capsys.readouterr().out == html
+
+
+def test_a_log_is_read_from_a_file_or_a_url(tmp_path):
+    succeed()
+    url = f"memory://{tmp_path.name}/out"
+    fsspec.filesystem("memory").pipe(
+        f"{url}/.mapfold/events.jsonl", Path("out/.mapfold/events.jsonl").read_bytes()
+    )
+    assert report("out") == report("out/.mapfold/events.jsonl") == report(url)
+    assert report("out") == report(f"{url}/.mapfold/events.jsonl")
+
+
+def test_a_failed_job_is_found_in_its_scratch():
+    fail(scratch="elsewhere")
+    with pytest.raises(UsageError, match="give --scratch"):
+        report("out")
+    data = report("out", "--scratch", "elsewhere")
+    assert data["outcome"] == "failed"
+    assert "ZeroDivisionError" in data["failure"]["traceback"]
+
+
+def test_the_latest_run_is_the_one_reported():
+    succeed()
+    fail(overwrite=True, scratch="elsewhere")
+    assert report("out", "--scratch", "elsewhere")["outcome"] == "failed"
+    succeed(overwrite=True)
+    assert report("out", "--scratch", "elsewhere")["outcome"] == "succeeded"
+
+
+def test_nothing_is_overwritten_by_a_wrong_call():
+    succeed()
+    Path("page.html").write_text("earlier")
+    Path("binary").write_bytes(bytes(range(256)))
+    with pytest.raises(MapfoldError, match="line 1, is not part of a mapfold log"):
+        report("binary")
+    assert Path("page.html").read_text() == "earlier"
+    with pytest.raises(UsageError, match="is the job's log"):
+        command.main(["out", "-o", "out/.mapfold/events.jsonl"])
+
+
+def test_a_running_job_serves_its_page(waiting_job):
+    process, address = waiting_job
+    assert data_in(fetch(address))["outcome"] is None
+    Path("go").touch()
+    while not (state := json.loads(fetch(f"{address}state?since=0")))["outcome"]:
+        time.sleep(0.02)
+    assert process.wait() == 0
+    assert process.stderr.read() == ""
+    assert state["rows"] and state["counters"] == report("out")["counters"]
+
+
+def test_a_killed_job_has_a_report(waiting_job):
+    process, address = waiting_job
+    while not data_in(fetch(address))["rows"]:
+        time.sleep(0.02)
+    process.kill()
+    process.wait()
+    data = report("out")
+    assert data["outcome"] is None
+    assert len(data["rows"]) == 1
