@@ -235,6 +235,7 @@ class _Keeper:
     def __init__(self, finished: Finished) -> None:
         self.runs = tuple(output.run for output in finished.outputs if output.run)
         weakref.finalize(self, finished.folder.remove)
+        weakref.finalize(self, finished.backend.discard)
 
 
 class Materialized(Dataset):

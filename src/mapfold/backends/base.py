@@ -1,7 +1,8 @@
 """What the driver asks of a backend. A backend obeys and reports; the scheduler decides."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef
@@ -15,6 +16,13 @@ class Backend(ABC):
     @abstractmethod
     def slots(self) -> int:
         """How many tasks can run at once. The planner sizes splits by it."""
+
+    def require(self, paths: Sequence[str], *, resumable: bool) -> None:  # noqa: B027
+        """Before `start`: the local paths that every node must see, and whether run files outlive the driver."""
+
+    def surviving(self, runs: Iterable[RunRef]) -> set[RunRef]:
+        """Before `start`: which of an earlier run's files are still there. `start` removes none of those."""
+        return {run for run in runs if run.node == LOCAL_NODE and is_intact(run)}
 
     @abstractmethod
     def start(self, job: JobSpec, folder: str, width: int) -> None:
@@ -39,3 +47,17 @@ class Backend(ABC):
     @abstractmethod
     def close(self, keep_runs: bool) -> None:
         """End running attempts and let go of the workers. The driver removes `folder` itself."""
+
+    def kept_elsewhere(self) -> int:
+        """After `close`: the bytes of run files that were kept outside `folder`."""
+        return 0
+
+    def discard(self) -> None:  # noqa: B027
+        """Remove those files, once nothing refers to them. A finalizer may call it."""
+
+
+def is_intact(run: RunRef) -> bool:
+    try:
+        return os.path.getsize(run.path) == run.size
+    except OSError:
+        return False

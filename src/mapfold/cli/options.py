@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from mapfold.driver.scratch import JobFolder, job_id
+from mapfold.backends.folders import JobFolder
+from mapfold.driver.scratch import job_id
 from mapfold.errors import UsageError
 from mapfold.settings import resolve
 

@@ -10,12 +10,13 @@ from msgspec import Struct
 
 from mapfold.backends import open_backend
 from mapfold.backends.base import Backend
+from mapfold.backends.folders import FolderBusy, JobFolder
 from mapfold.driver.commit import Destination, canonical, open_output
 from mapfold.driver.journal import Journal
 from mapfold.driver.loop import Loop
 from mapfold.driver.planner import Plan, Planner, survey
 from mapfold.driver.result import Result, result_of
-from mapfold.driver.scratch import FolderBusy, JobFolder, job_id
+from mapfold.driver.scratch import job_id
 from mapfold.driver.verdict import failure_report
 from mapfold.errors import JobFailed, MapfoldError
 from mapfold.eventlog import FORMAT, LOG_FILE, JobEnded, JobStarted
@@ -46,6 +47,7 @@ class Finished(Struct, frozen=True):
     outputs: list[Output]  # of the final tasks, in order
     folder: JobFolder
     shipments: tuple[Shipped, ...]
+    backend: Backend  # its `discard` removes the runs that are on other nodes
 
 
 def run_job(last: Node, target: Target, settings: Settings) -> Finished:
@@ -78,6 +80,8 @@ class _Job:
         sources = survey(self._last)
         inputs = [path for source in sources.values() for path in source.paths()]
         folder = self._claim(inputs)
+        staging = [self._destination.staging] if self._destination else []
+        backend.require([*inputs, *staging], resumable=not target.for_later_jobs)
         plan = Planner(sources, backend.slots(), settings.split_size).plan(
             self._last, target.output, durable=not target.for_later_jobs
         )
@@ -129,7 +133,8 @@ class _Job:
         self._commit(plan, outputs, journal)
         journal.show(JobEnded("succeeded"))
         folder.empty(keep=frozenset(output.run.path for output in outputs if output.run))
-        return Finished(result_of(loop.outputs.values(), plan.steps, path), outputs, folder, shipments)
+        result = result_of(loop.outputs.values(), plan.steps, path)
+        return Finished(result, outputs, folder, shipments, backend)
 
     def _claim(self, inputs: list[str]) -> JobFolder:
         """The job's folder is named for its output, or else its input, so that another run of it finds it."""
