@@ -13,6 +13,7 @@ class Referee:
         self.readers = {task: [r for r in self.tasks if task in self.inputs[r]] for task in self.tasks}
         self.accepted = {}  # task -> output
         self.accepted_read = {}  # task -> the digest of each input of the accepted attempt
+        self.digests = {}  # task -> the last digest that its readers can have seen
         self.read = {}  # the same for every attempt ever launched
         self.live = {}  # attempt -> worker
         self.heard = {}
@@ -80,6 +81,7 @@ class Referee:
                 self.lost.add(event.run)
             case p.Restored():
                 self.accepted[event.task] = event.output
+                self.digests |= {event.task: event.output.run.digest, **dict(event.read)}
                 standing = {
                     t: self.accepted[t].run.digest for t in self.inputs[event.task] if t in self.accepted
                 }
@@ -94,9 +96,8 @@ class Referee:
         return [attempt.task for attempt in ended]
 
     def _find_outdated(self, task, output):
-        """The tasks that may be started over: all that follow from one whose output has changed."""
-        earlier = (read.get(task) for read in [*self.read.values(), *self.accepted_read.values()])
-        if set(earlier) - {None, output.run.digest}:
+        """The tasks to start over: all that follow from one whose output has changed."""
+        if self.digests.get(task, output.run.digest) != output.run.digest:
             pending = [task]
             while pending:
                 readers = set(self.readers[pending.pop()]) - self.outdated
@@ -143,11 +144,12 @@ class Referee:
         assert accept.attempt == self.winner and accept.output == self.event.output, "a dead attempt won"
         assert task not in self.accepted, "a task has two winners"
         self.winner = None
+        self.digests[task] = accept.output.run.digest
         self.settled.add(accept.attempt)
         self.accepted[task], self.accepted_read[task] = accept.output, self.read[accept.attempt]
         assert sum(len(output.skipped) for output in self.accepted.values()) <= self.policy.skip_bad_records
         for attempt, worker in list(self.live.items()):
-            if attempt.task == task or (attempt.task in self.outdated and self._is_stale(self.read[attempt])):
+            if attempt.task == task or attempt.task in self.outdated:
                 assert worker in self.killed, "a loser, or a reader of changed input, was left running"
                 del self.live[attempt]  # it was already being killed for a timeout
 

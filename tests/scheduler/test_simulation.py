@@ -14,6 +14,10 @@ def test_every_seed_keeps_the_invariants_and_ends_as_it_should():
     assert seen["Finish"] > len(SEEDS) * 0.75
 
 
+def test_seeds_that_once_failed():
+    assert simulate([5304, 11767, 18379, 46326])["Launch"]
+
+
 def skip_at_first_death(history, launch, error, place, budget, judge=failures.History.judge_death):
     history.suspect = place and place.ordinal
     return judge(history, launch, error, place, budget)

@@ -35,37 +35,38 @@ def partition_order(sizes: Sequence[int]) -> list[int]:
 
 
 class Waiting:
-    """Task indexes. A task that has left stays in the heaps until it comes to the top."""
+    """Task indexes. A task that has left, or whose input has moved, stays in a heap until it is the top."""
 
     def __init__(self, order: list[int]) -> None:
         self._order = order
         self._rank = sorted(range(len(order)), key=order.__getitem__)
-        self._members: set[int] = set()
+        self._members: dict[int, tuple[str, ...]] = {}  # index -> the hosts that hold its input
         self._anywhere: list[int] = []
         self._by_host: dict[str, list[int]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._members)
 
-    def add(self, index: int, hosts: Iterable[str]) -> None:
-        self._members.add(index)
+    def add(self, index: int, hosts: tuple[str, ...]) -> None:
+        self._members[index] = hosts
         heappush(self._anywhere, self._rank[index])
         for host in hosts:
             heappush(self._by_host.setdefault(host, []), self._rank[index])
 
     def discard(self, index: int) -> None:
-        self._members.discard(index)
+        self._members.pop(index, None)
 
     def first(self) -> int | None:
         return self._top(self._anywhere)
 
     def first_on(self, hosts: Iterable[str]) -> int | None:
-        tops = (self._top(self._by_host[host]) for host in hosts if host in self._by_host)
+        tops = (self._top(self._by_host[host], host) for host in hosts if host in self._by_host)
         return min((top for top in tops if top is not None), key=self._rank.__getitem__, default=None)
 
-    def _top(self, heap: list[int]) -> int | None:
+    def _top(self, heap: list[int], host: str | None = None) -> int | None:
         while heap:
-            if (index := self._order[heap[0]]) in self._members:
+            index = self._order[heap[0]]
+            if index in self._members and (host is None or host in self._members[index]):
                 return index
             heappop(heap)
         return None

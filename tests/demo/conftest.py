@@ -1,0 +1,3 @@
+from services.browser import browser, page
+
+__all__ = ["browser", "page"]
