@@ -28,6 +28,27 @@ class JobStarted(Message, frozen=True):
     memory: int
 
 
+class Recipe(msgspec.Struct, frozen=True):
+    """All that shapes a stage's output, apart from the output of earlier stages."""
+
+    parts: tuple[tuple[str, str], ...]  # (what the user calls it, its value or fingerprint)
+    inputs: tuple[str, ...]  # for each task, the fingerprint of its split or stored run
+
+
+class Planned(Message, frozen=True):
+    """What `resume` compares with the job as it is then."""
+
+    recipes: tuple[Recipe, ...]
+    cuts: tuple[tuple[int | None, int], ...]  # for each source, its size and its split size
+
+
+class Bounded(Message, frozen=True):
+    """Where the parts of an ordered stage start. A resumed run keeps them, so that its parts fit the old."""
+
+    stage: int
+    edges: tuple[tuple[bytes, int, int, int] | None, ...]
+
+
 class Noted(Message, frozen=True):
     """Something that the user should be told, such as why `resume` recomputes a stage."""
 
@@ -41,7 +62,7 @@ class JobEnded(Message, frozen=True):
     report: str = ""  # the failure as the user saw it
 
 
-Entry = JobStarted | Noted | JobEnded | Event | Command
+Entry = JobStarted | Planned | Bounded | Noted | JobEnded | Event | Command
 
 
 class _Line(msgspec.Struct):

@@ -90,6 +90,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     part: str | None = None  # a part file in the output's staging area
     records: int = 0
     bytes: int = 0
+    checksum: int = 0  # of a part file on a local or mounted disk
     counters: dict[int, dict[str, int]] = {}  # step -> name -> count
     heaviest: dict[int, int] = {}  # partition -> bytes, for the largest few partitions
     hot_keys: tuple[HotKey, ...] = ()  # a reduce task's largest groups
@@ -175,8 +176,8 @@ class Restored(Message, frozen=True):
     """An earlier run of the job finished this task, and its output is still there.
 
     These come first, in stage order. A task is restored only if what it read agrees with the
-    restored tasks that it needs; `read` then has the digest of each input that is *not* restored,
-    so that the task runs again if that input is made anew and differs.
+    restored tasks that it needs. `read` has the digests of inputs that are *not* restored (one reader in
+    each stage is enough to give them), so that their readers run again if one is made anew and differs.
     """
 
     task: Task

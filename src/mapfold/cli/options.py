@@ -1,14 +1,11 @@
 """What the commands that run a job share: the settings as flags, and standard input as a file."""
 
 import argparse
-import os
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from typing import Any
 
-from mapfold.backends.folders import JobFolder
-from mapfold.driver.scratch import job_id
+from mapfold.driver.scratch import spooled
 from mapfold.errors import UsageError
 from mapfold.settings import resolve
 
@@ -55,20 +52,10 @@ def settings_of(options: argparse.Namespace) -> dict[str, Any]:
     return settings
 
 
-@contextmanager
-def standard_input(settings: dict[str, Any]) -> Iterator[str]:
+def standard_input(settings: dict[str, Any]) -> AbstractContextManager[str]:
     """The path of a copy of standard input. A task that runs again must be able to read it again."""
     if sys.stdin is None or sys.stdin.isatty():
         raise UsageError("name an input file, or pipe one to standard input")
     if settings.get("cluster"):
         raise UsageError("a cluster cannot read standard input: name a file that its nodes share")
-    folder = JobFolder(resolve(settings).scratch, job_id(os.urandom(16).hex()))
-    try:
-        with open(os.path.join(folder.path, "stdin"), "wb") as copy:
-            copy.writelines(iter(lambda: sys.stdin.buffer.read(1 << 20), b""))
-        yield copy.name
-    except OSError as error:
-        error.filename = error.filename or f"{folder.path} (see `scratch`)"
-        raise
-    finally:
-        folder.remove()
+    return spooled(sys.stdin.buffer, resolve(settings).scratch)

@@ -3,6 +3,7 @@
 import os
 import sys
 import time
+from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from typing import Literal
 
@@ -10,22 +11,23 @@ from msgspec import Struct
 
 from mapfold.backends import open_backend
 from mapfold.backends.base import Backend
-from mapfold.backends.folders import FolderBusy, JobFolder
-from mapfold.driver.commit import Destination, canonical, open_output
+from mapfold.backends.folders import JobFolder
+from mapfold.driver.commit import Destination, open_output
 from mapfold.driver.journal import Journal
 from mapfold.driver.loop import Loop
-from mapfold.driver.planner import Plan, Planner, survey
+from mapfold.driver.planner import Cut, Plan, Planner, in_order, survey
+from mapfold.driver.recipes import planned
 from mapfold.driver.result import Result, result_of
-from mapfold.driver.scratch import job_id
-from mapfold.driver.verdict import failure_report
+from mapfold.driver.scratch import claim_folder, output_id
 from mapfold.errors import JobFailed, MapfoldError
-from mapfold.eventlog import FORMAT, LOG_FILE, JobEnded, JobStarted
+from mapfold.eventlog import FORMAT, LOG_FILE, Bounded, JobEnded, JobStarted, Noted
+from mapfold.formats.base import Source
 from mapfold.formats.paths import PathLike
-from mapfold.plan import JobSpec, Node, ToPart, ToRecords
-from mapfold.protocol import Abort, Launch, Output, Policy
+from mapfold.plan import Apply, JobSpec, Node, Read, Stored, ToPart, ToRecords
+from mapfold.protocol import Abort, Launch, Output, Policy, Restored
 from mapfold.report import watch
 from mapfold.report.wording import size
-from mapfold.settings import Settings
+from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings
 from mapfold.shipping import Shipped
 from mapfold.version import __version__
 
@@ -56,21 +58,34 @@ def run_job(last: Node, target: Target, settings: Settings) -> Finished:
         try:
             return job.run(cleanup)
         except BaseException as error:
+            cleanup.callback(job.let_go)  # even after a second Ctrl-C
             failure = job.end_in(error)
             if failure is error:
                 raise
             raise failure from None
 
 
+def job_name() -> str:
+    """The script, job file or package that was run. A notebook or `python -c` has none."""
+    folder, name = os.path.split(sys.argv[0] if sys.argv else "")
+    if name == "__main__.py":
+        name = os.path.basename(folder)
+    return "job" if name in ("", "-", "-c", "-m") or name.endswith("kernel_launcher.py") else name
+
+
 class _Job:
     def __init__(self, last: Node, target: Target, settings: Settings) -> None:
         self._last, self._target, self._settings = last, target, settings
         self._run_id = os.urandom(4).hex()
+        timeout = settings.timeout if settings.workers else None
+        self._policy = Policy(settings.attempts, timeout, settings.speculate, settings.skip_bad_records)
+        self._notes: list[str] = []
         self._backend: Backend | None = None
         self._destination: Destination | None = None
         self._folder: JobFolder | None = None
         self._journal: Journal | None = None
         self._loop: Loop | None = None
+        self._committed = False
 
     def run(self, cleanup: ExitStack) -> Finished:
         settings, target = self._settings, self._target
@@ -78,78 +93,121 @@ class _Job:
         watcher = watch(settings)
         cleanup.callback(watcher.close)
         sources = survey(self._last)
-        inputs = [path for source in sources.values() for path in source.paths()]
-        folder = self._claim(inputs)
-        staging = [self._destination.staging] if self._destination else []
-        backend.require([*inputs, *staging], resumable=not target.for_later_jobs)
-        plan = Planner(sources, backend.slots(), settings.split_size).plan(
-            self._last, target.output, durable=not target.for_later_jobs
-        )
-        folder.empty()
-        self._journal = journal = Journal(os.path.join(folder.path, LOG_FILE), watcher)
+        folder = self._claim(sources, backend)
+        log = os.path.join(folder.path, LOG_FILE)
+        plan, restored, bounds = self._plan(sources, backend, log)
+        if not restored:
+            folder.empty()
+        self._journal = journal = Journal(log, watcher)
         cleanup.callback(journal.close)
-        in_process = settings.workers == 0
-        policy = Policy(
-            settings.attempts,
-            None if in_process else settings.timeout,
-            settings.speculate,
-            settings.skip_bad_records,
-        )
+        shipments = self._start(plan, backend, journal, folder)
+        staged = self._staged if self._destination else None
+        fetch_to = None if target.for_later_jobs else folder.path
+        self._loop = loop = Loop(plan, self._policy, backend, journal, staged, fetch_to)
+        ending = loop.restore(restored, bounds)
+        journal.take_over()
+        if restored:
+            folder.empty(keep=self._worth_keeping(log))
+        for note in self._notes:
+            journal.add(Noted(note))
+        if isinstance(ending := ending or loop.run(), Abort):
+            from mapfold.driver.verdict import failure_report
+
+            raise JobFailed(failure_report(ending, plan))
+        outputs = [loop.outputs[task] for task in loop.final_tasks]
+        journal.write(JobEnded("succeeded"))
+        self._close_backend(keep_runs=target.for_later_jobs)
+        self._commit(plan, outputs, journal)
+        journal.show(JobEnded("succeeded"))
+        folder.empty(keep=frozenset(output.run.path for output in outputs if output.run))
         path = self._destination.path if self._destination else None
-        name = os.path.basename(sys.argv[0]) if sys.argv and sys.argv[0] else "job"
-        journal.add(
-            JobStarted(
-                FORMAT,
-                __version__,
-                name,
-                time.time(),
-                path,
-                tuple(plan.shapes),
-                policy,
-                backend.slots(),
-                settings.memory,
+        result = result_of(loop.outputs.values(), plan.steps, path)
+        return Finished(result, outputs, folder, shipments, backend)
+
+    def _claim(self, sources: dict[int, Source], backend: Backend) -> JobFolder:
+        settings, target = self._settings, self._target
+        paths = [path for source in sources.values() for path in source.paths()]
+        if target.path is None:
+            self._folder = claim_folder(settings.scratch, self._outline(sources))
+        else:
+            name = output_id(target.path)
+            self._destination = open_output(
+                target.path, overwrite=target.overwrite, inputs=paths, job_id=name, resume=settings.resume
             )
+            self._folder = JobFolder(settings.scratch, name)
+            paths.append(self._destination.staging)
+        backend.require(paths, resumable=not target.for_later_jobs)
+        return self._folder
+
+    def _outline(self, sources: dict[int, Source]) -> str:
+        """Tells a job with no output from the program's others, and stays the same when its code is fixed."""
+        marks: list[object] = [job_name(), type(self._target.output), self._target.for_later_jobs]
+        for node in in_order(self._last):
+            marks.append(type(node))
+            if isinstance(node, Read):
+                marks += sources[id(node)].paths()[:1]
+            elif isinstance(node, Stored):
+                marks += [run.digest for run in node.runs]
+            elif isinstance(node, Apply) and node.transform.function:
+                marks.append(node.transform.function.name)
+        return repr(marks)
+
+    def _plan(
+        self, sources: dict[int, Source], backend: Backend, log: str
+    ) -> tuple[Plan, list[Restored], list[Bounded]]:
+        """The plan, and what can be taken over from the run that wrote `log`."""
+        settings, target = self._settings, self._target
+
+        def plan_with(cuts: Sequence[Cut]) -> Plan:
+            planner = Planner(sources, backend.slots(), settings.split_size, cuts)
+            return planner.plan(self._last, target.output, durable=not target.for_later_jobs)
+
+        if settings.resume:
+            from mapfold.driver.resume import EarlierRun, KeptFiles, NothingToResume, Resumption
+
+            try:
+                earlier = EarlierRun(log)
+            except NothingToResume as reason:
+                if os.path.exists(log) or not target.for_later_jobs:  # a loop would say it in every round
+                    self._notes.append(f"Starting afresh: {reason}.")
+            else:
+                plan = plan_with(earlier.planned.cuts)
+                resumption = Resumption(earlier, plan, self._policy)
+                files = KeptFiles(
+                    backend, self._destination, bool(settings.cluster), not target.for_later_jobs
+                )
+                restored = resumption.restored(files)
+                self._notes += resumption.notes
+                if restored:
+                    return plan, restored, resumption.bounds()
+        return plan_with(()), [], []
+
+    def _start(
+        self, plan: Plan, backend: Backend, journal: Journal, folder: JobFolder
+    ) -> tuple[Shipped, ...]:
+        settings, policy, shapes = self._settings, self._policy, tuple(plan.shapes)
+        path = self._destination.path if self._destination else None
+        name, slots = job_name(), backend.slots()
+        journal.add(
+            JobStarted(FORMAT, __version__, name, time.time(), path, shapes, policy, slots, settings.memory)
         )
-        shipments = tuple(plan.shipments.values())
+        journal.add(planned(plan))
+        if settings.memory < (least := DRIVER_MEMORY + SMALLEST_WORKER):
+            self._notes.append(
+                f"memory is {size(settings.memory)}, and a job with one worker needs {size(least)}: "
+                "it only sizes the buffers, and the job will use more."
+            )
         spec = JobSpec(
             folder.name,
             self._run_id,
             tuple(plan.stages),
-            shipments,
+            tuple(plan.shipments.values()),
             policy.timeout,
-            in_process,
-            settings.compress_runs,
+            debugging=settings.workers == 0,
+            compress_runs=settings.compress_runs,
         )
-        backend.start(spec, folder.path, max((shape.tasks for shape in plan.shapes), default=0))
-        fetch_to = None if target.for_later_jobs else folder.path
-        self._loop = loop = Loop(
-            plan, policy, backend, journal, self._staged if self._destination else None, fetch_to
-        )
-        if isinstance(ending := loop.run(), Abort):
-            raise JobFailed(failure_report(ending, plan))
-        self._close_backend(keep_runs=target.for_later_jobs)
-        outputs = [loop.outputs[task] for task in loop.final_tasks]
-        journal.write(JobEnded("succeeded"))
-        self._commit(plan, outputs, journal)
-        journal.show(JobEnded("succeeded"))
-        folder.empty(keep=frozenset(output.run.path for output in outputs if output.run))
-        result = result_of(loop.outputs.values(), plan.steps, path)
-        return Finished(result, outputs, folder, shipments, backend)
-
-    def _claim(self, inputs: list[str]) -> JobFolder:
-        """The job's folder is named for its output, or else its input, so that another run of it finds it."""
-        settings, target = self._settings, self._target
-        if target.path is not None:
-            name = job_id(canonical(target.path))
-            self._destination = open_output(
-                target.path, overwrite=target.overwrite, inputs=inputs, job_id=name, resume=settings.resume
-            )
-            self._folder = JobFolder(settings.scratch, name)
-        elif not target.for_later_jobs:
-            with suppress(FolderBusy):
-                self._folder = JobFolder(settings.scratch, job_id("\0".join(["from", *inputs])))
-        self._folder = self._folder or JobFolder(settings.scratch, job_id(os.urandom(16).hex()))
-        return self._folder
+        backend.start(spec, folder.path, max((shape.tasks for shape in shapes), default=0))
+        return spec.shipments
 
     def _staged(self, launch: Launch) -> str:
         assert self._destination
@@ -166,37 +224,70 @@ class _Job:
             self._destination.commit(
                 [(output.part or "", name) for output, name in zip(outputs, names, strict=True)], journal.path
             )
+            self._committed = True
 
     def _close_backend(self, keep_runs: bool) -> None:
         backend, self._backend = self._backend, None
         if backend:
             backend.close(keep_runs)
 
+    # After a failure
+
+    def _finished_work(self) -> list[Output]:
+        dies_with_driver = self._settings.cluster and self._target.for_later_jobs
+        return list(self._loop.outputs.values()) if self._loop and not dies_with_driver else []
+
+    def _worth_keeping(self, log: str) -> frozenset[str]:
+        return frozenset([log, *(output.run.path for output in self._finished_work() if output.run)])
+
     def end_in(self, error: BaseException) -> BaseException:
         """Stop the workers, keep what `resume` can use, and give the exception that the caller should see."""
-        if isinstance(error, OSError) and self._folder:
-            error = JobFailed(
-                f"{error.strerror or error}: {error.filename or f'{self._folder.path} (see `scratch`)'}"
-            )
-        worth_keeping = bool(self._loop and self._loop.outputs) and not self._target.for_later_jobs
-        self._close_backend(keep_runs=worth_keeping)
-        if self._destination:
-            self._destination.abandon(keep=worth_keeping)
-        if self._folder and worth_keeping:
-            kept = self._folder.size() + (self._destination.kept() if self._destination else 0)
-            note = f"Kept {size(kept)} of finished work in {self._folder.path}: `resume` reuses it, and `mapfold clean` removes it."
-            if isinstance(error, JobFailed):
-                error = JobFailed(f"{error}\n{note}")
-            else:
-                error.add_note(note)
-        if self._journal:
-            outcome: Literal["failed", "interrupted"] = (
-                "failed" if isinstance(error, Exception) else "interrupted"
-            )
+        from mapfold.driver.verdict import as_failure
+
+        backend, folder, journal = self._backend, self._folder, self._journal
+        logged = journal is not None and journal.in_place
+        self._close_backend(keep_runs=bool(self._finished_work()) or (self._settings.resume and not logged))
+        if not folder:
+            return error
+        error = as_failure(error, folder.path)
+        note = ""
+        with suppress(OSError):  # it must not hide why the job ended
+            note = self._keep(folder, logged, backend.kept_elsewhere() if backend else 0)
+        if note and isinstance(error, JobFailed):
+            error = JobFailed(f"{error}\n{note}")
+        elif note:
+            error.add_note(note)
+        if journal:
+            outcome: Literal["failed", "interrupted"]
+            outcome = "failed" if isinstance(error, Exception) else "interrupted"
+            ended = JobEnded(outcome, str(error) if isinstance(error, MapfoldError) else "")
             with suppress(OSError):
-                self._journal.add(JobEnded(outcome, str(error) if isinstance(error, MapfoldError) else ""))
-        if self._folder and (worth_keeping or (self._journal and self._destination)):
-            self._folder.release()  # `mapfold report` reads the log of a job that had an output
-        elif self._folder:
-            self._folder.remove()
+                journal.write(ended)
+            journal.show(ended)
         return error
+
+    def _keep(self, folder: JobFolder, logged: bool, on_nodes: int) -> str:
+        """Remove all that neither `resume` nor `mapfold report` can use, and say what is left."""
+        from mapfold.driver.verdict import kept_note
+
+        log, destination = os.path.join(folder.path, LOG_FILE), self._destination
+        finished = self._finished_work()
+        if self._committed or not os.path.exists(log) or (logged and not finished and not destination):
+            folder.remove()
+            return ""
+        if not logged:  # what is there is an earlier run's, just as that run announced it
+            return ""
+        folder.empty(keep=self._worth_keeping(log))
+        places = {f"in {folder.path}": folder.size()}
+        if destination and any(output.part for output in finished):
+            places[f"in {destination.staging}"] = destination.kept()
+        elif destination:
+            destination.abandon(keep=False)
+        places["on the cluster's nodes"] = on_nodes
+        return kept_note(len(finished), places, self._settings, destination.path if destination else None)
+
+    def let_go(self) -> None:
+        if self._destination:
+            self._destination.abandon(keep=True)
+        if self._folder:
+            self._folder.release()

@@ -1,7 +1,7 @@
 """The driver's loop: events go from the backend to the scheduler, and its commands back. Both are logged."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from time import monotonic
 
 from msgspec import structs
@@ -9,6 +9,7 @@ from msgspec import structs
 from mapfold.backends.base import LOCAL_NODE, Backend
 from mapfold.driver.journal import Journal
 from mapfold.driver.planner import Plan
+from mapfold.eventlog import Bounded
 from mapfold.plan import Bound, FromShuffle, TaskSpec, ToRecords
 from mapfold.protocol import (
     Abort,
@@ -21,6 +22,7 @@ from mapfold.protocol import (
     Policy,
     Raised,
     Reopen,
+    Restored,
     RunRef,
     Succeeded,
     Task,
@@ -35,7 +37,7 @@ _COPY_AT_ONCE = 16 << 20
 
 
 class Loop:
-    """`staged` gives the path for an attempt's part file. With `fetch_to`, final runs are copied to that folder."""
+    """`staged` gives the path for an attempt's part file. Final runs are copied to the folder `fetch_to`."""
 
     def __init__(
         self,
@@ -50,7 +52,7 @@ class Loop:
         self._staged, self._fetch_to = staged, fetch_to
         self._scheduler = Scheduler(plan.shapes, policy)
         self._inputs: dict[int, tuple[RunRef, ...]] = {}  # what every task of a reduce stage reads
-        self._bounds: dict[int, list[Bound | None]] = {}  # fixed once, so that parts agree after a re-run
+        self._bounds: dict[int, Sequence[Bound | None]] = {}  # fixed once, so that re-run parts agree
         self.outputs: dict[Task, Output] = {}
         self.final_tasks = [
             Task(stage, index)
@@ -61,14 +63,24 @@ class Loop:
         last = plan.stages[-1].output if plan.stages else None
         self._wanted = last.limit if isinstance(last, ToRecords) else None
 
+    def restore(self, tasks: Iterable[Restored], bounds: Iterable[Bounded]) -> Finish | Abort | None:
+        """Take over an earlier run's work, which may be all that there is to do."""
+        for bounded in bounds:
+            self._fix_bounds(bounded)
+        ending = None
+        for restored in tasks:
+            self.outputs[restored.task] = restored.output
+            ending = self.handle(restored) or ending
+        return Finish() if self._has_enough() else ending
+
+    def _fix_bounds(self, bounded: Bounded) -> None:
+        self._journal.add(bounded)
+        self._bounds[bounded.stage] = bounded.edges
+
     def run(self) -> Finish | Abort:
         next_tick = 0.0
         while True:
-            events = (
-                self._backend.poll(next_tick - now)
-                if (now := monotonic()) < next_tick
-                else self._backend.poll(0)
-            )
+            events = self._backend.poll(max(next_tick - monotonic(), 0))
             if monotonic() >= next_tick:
                 events.append(Tick())
                 next_tick = monotonic() + _TICK
@@ -135,7 +147,8 @@ class Loop:
             ]
             self._inputs[stage] = tuple(output.run for output in maps if output.run)
             if feed.input.exchange.ordered and stage not in self._bounds:
-                self._bounds[stage] = choose_bounds([output.samples for output in maps], feed.tasks)
+                chosen = choose_bounds([output.samples for output in maps], feed.tasks)
+                self._fix_bounds(Bounded(stage, tuple(chosen)))
         edges = self._bounds.get(stage)
         return TaskSpec(
             launch,

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec import Struct, structs
@@ -34,6 +35,8 @@ _UNKNOWN_SIZE = 256 * MB  # stands for a source that cannot say
 _RECORD_SIZE = 64  # a stored record counts as this much: its real size may vary with the settings
 _SAMPLES_PER_PART = 64
 
+Cut = tuple[int | None, int]  # a source's size, and the size of its splits
+
 
 class Feed(Struct, frozen=True):
     """Where a stage's tasks get their input: splits, stored runs, or the output of earlier stages."""
@@ -45,6 +48,7 @@ class Feed(Struct, frozen=True):
     splits: tuple[Shipped, ...] = ()
     runs: tuple[RunRef, ...] = ()
     needs: tuple[Need, ...] = ()
+    classes: tuple[Shipped, ...] = ()  # those of the records in `runs`
     hosts: tuple[tuple[str, ...], ...] = ()
     sizes: tuple[int, ...] = ()
 
@@ -62,10 +66,11 @@ class Plan(Struct):
     feeds: list[Feed] = []
     steps: int = 0
     shipments: dict[str, Shipped] = {}
+    cuts: list[Cut] = []
 
 
 def default_reducers(input_size: int) -> int:
-    """Grows as the square root of the input, as does a partition: 4 up to 64 MB, 16 for 1 GB, 512 for 1 TB."""
+    """Grows as the input's square root, as does a partition: 4 up to 64 MB, 16 for 1 GB, 512 for 1 TB."""
     return 1 if input_size < MB else max(4, 1 << math.ceil(math.log2(math.sqrt(input_size / MB) / 2)))
 
 
@@ -109,8 +114,13 @@ def survey(last: Node) -> dict[int, Source]:
 
 
 class Planner:
-    def __init__(self, sources: dict[int, Source], slots: int, split_size: int | None) -> None:
+    """`earlier` has the cuts of a run that is being resumed."""
+
+    def __init__(
+        self, sources: dict[int, Source], slots: int, split_size: int | None, earlier: Sequence[Cut] = ()
+    ) -> None:
         self._sources, self._slots, self._split_size = sources, slots, split_size
+        self._earlier = iter(earlier)
         self._plan = Plan()
 
     def plan(self, last: Node, output: ToPart | ToRecords, durable: bool) -> Plan:
@@ -148,6 +158,7 @@ class Planner:
                         len(node.runs),
                         node.records * _RECORD_SIZE,
                         runs=node.runs,
+                        classes=node.shipments,
                         hosts=hosts,
                         sizes=sizes,
                     )
@@ -157,9 +168,17 @@ class Planner:
             return [_Branch(branch.feed, (*branch.transforms, node.transform)) for branch in inputs]
         return inputs if isinstance(node, Union) else [self._shuffle(node, inputs)]
 
+    def _cut(self, source: Source) -> int:
+        """An earlier run's split size stands, whatever the workers, while the source is about as large."""
+        size, (old_size, old_cut) = source.size(), next(self._earlier, (None, 0))
+        alike = (old_size or 0) / 2 <= (size or 0) <= (old_size or 0) * 2
+        cut = self._split_size or (alike and old_cut) or default_split_size(source, self._slots)
+        self._plan.cuts.append((size, cut))
+        return cut
+
     def _split(self, source: Source) -> Feed:
         try:
-            splits = list(source.splits(self._split_size or default_split_size(source, self._slots)))
+            splits = list(source.splits(self._cut(source)))
         except MapfoldError:
             raise
         except Exception as error:
@@ -212,7 +231,7 @@ class Planner:
     def _end(
         self, branches: list[_Branch], output: ToPart | ToRecords, final: bool = False, durable: bool = False
     ) -> list[int]:
-        """Maps after a shuffle belong to its step. Those that no shuffle comes before make a step of their own."""
+        """Maps after a shuffle belong to its step. Those after none make a step of their own."""
         stages, own_step = [], None
         for branch in branches:
             if isinstance(source := branch.feed.input, FromShuffle):

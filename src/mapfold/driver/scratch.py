@@ -1,20 +1,69 @@
 """Names a job's scratch folder, so that another run of the job finds it."""
 
 import os
-from hashlib import sha256
+from _blake2 import blake2b
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import IO
 
-from mapfold.backends.folders import private_root
+from isal.isal_zlib import crc32
+
+from mapfold.backends.folders import FolderBusy, JobFolder, private_root
+from mapfold.driver.commit import canonical
 from mapfold.eventlog import LOG_FILE
+from mapfold.formats.paths import PathLike
 from mapfold.settings import default_scratch
 
+STDIN = "stdin"
+_NAMESAKES = 8
 
-def job_id(identity: str) -> str:
-    return sha256(identity.encode("utf-8", "surrogatepass")).hexdigest()[:16]
+
+def _name(identity: str) -> str:
+    return blake2b(identity.encode("utf-8", "surrogatepass"), digest_size=8).hexdigest()
+
+
+def output_id(output: PathLike) -> str:
+    """The folder's name for the job that writes this output."""
+    return _name(canonical(output))
+
+
+def claim_folder(scratch: str, identity: str) -> JobFolder:
+    """For work that may go on twice at once: the first free folder of those that `identity` names."""
+    # Drivers on other machines, or with another scratch, share a cluster's nodes but not this lock.
+    for number in range(_NAMESAKES):
+        with suppress(FolderBusy):
+            return JobFolder(scratch, _name(f"{os.uname().nodename} {scratch} {number} {identity}"))
+    return JobFolder(scratch, os.urandom(8).hex())
 
 
 def kept_log(output: str, scratch: str | None) -> str | None:
     """The log of the failed job that was to write `output`."""
-    from mapfold.driver.commit import canonical
-
-    path = os.path.join(private_root(scratch or default_scratch()), job_id(canonical(output)), LOG_FILE)
+    path = os.path.join(private_root(scratch or default_scratch()), output_id(output), LOG_FILE)
     return path if os.path.exists(path) else None
+
+
+@contextmanager
+def spooled(stream: IO[bytes], scratch: str) -> Iterator[str]:
+    """The path of a copy of the stream. Equal bytes get an equal path and time, so a job can be resumed."""
+    with ExitStack() as cleanup:
+        arrival = JobFolder(scratch, os.urandom(8).hex())
+        cleanup.callback(arrival.remove)
+        size = checksum = 0
+        try:
+            with open(os.path.join(arrival.path, STDIN), "wb") as copy:
+                while chunk := stream.read(1 << 20):
+                    size, checksum = size + copy.write(chunk), crc32(chunk, checksum)
+        except OSError as error:
+            error.filename = error.filename or f"{arrival.path} (see `scratch`)"
+            raise
+        home = claim_folder(scratch, f"{STDIN} {size} {checksum}")
+        cleanup.callback(home.remove)
+        os.utime(copy.name, (0, 0))
+        os.rename(copy.name, path := os.path.join(home.path, STDIN))
+        arrival.remove()
+        yield path
+
+
+def is_spooled(path: str) -> bool:
+    folder, name = os.path.split(path)
+    return name == STDIN and os.path.basename(os.path.dirname(folder)) == f"mapfold-{os.getuid()}"

@@ -1,9 +1,14 @@
-"""The one short report of why a job failed."""
+"""The one short report of why a job failed, and of what it kept."""
+
+import shlex
 
 from mapfold.driver.planner import Plan
-from mapfold.errors import MapfoldError
+from mapfold.driver.scratch import is_spooled
+from mapfold.errors import JobFailed, MapfoldError
 from mapfold.protocol import Abort, Place
-from mapfold.report.wording import task_name, visible
+from mapfold.report.wording import count, size, task_name, visible
+from mapfold.settings import Settings
+from mapfold.tasks.failures import NO_ROOM, no_room_in
 
 
 def failure_report(abort: Abort, plan: Plan) -> str:
@@ -19,7 +24,7 @@ def _whereabouts(place: Place, plan: Plan, stage: int) -> list[str]:
         return [f"  {'key' if place.exact else 'last key read'}: {place.key}"]
     while not plan.feeds[stage].source and [need.reads for need in plan.feeds[stage].needs] == ["one"]:
         stage = plan.feeds[stage].needs[0].stage
-    where = [place.path] if place.path else []
+    where = ["standard input" if is_spooled(place.path) else place.path] if place.path else []
     if place.position is not None and (source := plan.feeds[stage].source):
         try:
             where.append(source.locate(place.path or "", place.position))
@@ -29,3 +34,26 @@ def _whereabouts(place: Place, plan: Plan, stage: int) -> list[str]:
     if place.start is not None:
         lines.append(f"  {'record' if place.exact else 'last record read'}: {place.start}")
     return lines
+
+
+def as_failure(error: BaseException, folder: str) -> BaseException:
+    """The driver's own I/O is in the job's folder, unless the error says otherwise."""
+    if not isinstance(error, OSError):
+        return error
+    if error.errno in NO_ROOM:
+        return JobFailed(no_room_in(folder, error))
+    return JobFailed(f"{error.strerror or error}: {error.filename or f'{folder} (see `scratch`)'}")
+
+
+def kept_note(tasks: int, places: dict[str, int], settings: Settings, output: str | None) -> str:
+    """`places` has the bytes kept in each."""
+    words = ["mapfold", "clean", *([output] if output else [])]
+    words += ["--scratch", settings.scratch] if "scratch" in settings.given else []
+    words += ["--cluster", settings.cluster] if settings.cluster and tasks else []
+    where = " and ".join(f"{size(kept)} {place}" for place, kept in places.items() if kept)
+    if not tasks:
+        return visible(f"Kept only the log, {where or 'which is empty'}. To remove it: {shlex.join(words)}")
+    return visible(
+        f"Kept {count(tasks, 'finished task')}: {where}.\n"
+        f"To go on from there, use --resume (resume=True). To remove it all: {shlex.join(words)}"
+    )

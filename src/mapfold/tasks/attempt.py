@@ -26,8 +26,10 @@ from mapfold.plan import (
 from mapfold.protocol import InputLost, Output, Raised, Succeeded
 from mapfold.shipping import begin_job, load
 from mapfold.shuffle.budget import Budget
+from mapfold.shuffle.heap import keep_freed_memory
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.tasks.activity import Activity, current
+from mapfold.tasks.checksum import checksum_of
 from mapfold.tasks.failures import NO_ROOM, ending_of
 from mapfold.tasks.inputs import split_batches, stored_batches
 from mapfold.tasks.loops import Call
@@ -63,7 +65,7 @@ _HEAVIEST_PARTITIONS = 32
 
 
 def preload() -> None:
-    """Import what a shuffle needs. A job without one never loads NumPy."""
+    """Import what a shuffle needs, while the driver is still planning."""
     import mapfold.tasks.map_side
     import mapfold.tasks.reduce_side  # noqa: F401
 
@@ -75,6 +77,8 @@ def run_attempt(job: JobSpec, task: TaskSpec, site: Site) -> Succeeded | Raised 
     with current(activity), Pulse(activity, site, job.timeout) as pulse, _rare_collections():
         try:
             begin_job(job.shipments)
+            if not job.debugging:  # else this is the user's own process
+                keep_freed_memory(site.memory // 4)
             return Succeeded(task.launch.attempt, _Attempt(job, task, site, activity, pulse).run())
         except KeyboardInterrupt:
             if job.debugging:
@@ -185,7 +189,7 @@ class _Attempt:
                 folders = f"{os.path.dirname(part)}, or in `scratch` ({self._site.folder})"
                 raise DataError(f"no room in {folders}: {error.strerror}") from None
             raise
-        return {"part": part, "records": records, "bytes": os.path.getsize(part)}
+        return {"part": part, "records": records, "bytes": os.path.getsize(part), "checksum": checksum_of(part)}
 
     def _pump(self, outlet: Outlet | None, consume: Any = None) -> int:
         """Run every record into the outlet, or have `consume` pull them. Gives their number."""

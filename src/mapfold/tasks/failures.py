@@ -46,6 +46,10 @@ def user_traceback(error: BaseException) -> str:
     return "".join(whole.format()).removesuffix(ending)[-_LONGEST_TRACEBACK:].rstrip()
 
 
+def no_room_in(scratch: str, error: OSError) -> str:
+    return f"no room in {scratch} ({error.strerror}): free some, or set `scratch` to a larger disk"
+
+
 def ending_of(activity: Activity, scratch: str) -> Raised | InputLost:
     assert activity.failure
     error, place, in_user_code = activity.failure
@@ -56,7 +60,6 @@ def ending_of(activity: Activity, scratch: str) -> Raised | InputLost:
         return Raised(attempt, "fatal", summary_of(error), place=place, skipped=skipped)
     if isinstance(error, OSError) and not in_user_code:
         if error.errno in NO_ROOM:
-            message = f"no room in {scratch} ({error.strerror}): free some, or set `scratch` to a larger disk"
-            return Raised(attempt, "fatal", message)
+            return Raised(attempt, "fatal", no_room_in(scratch, error))
         return Raised(attempt, "system", summary_of(error), place=place, skipped=skipped)
     return Raised(attempt, "user", summary_of(error), user_traceback(error), place, skipped)
