@@ -7,6 +7,10 @@ if TYPE_CHECKING:
 
 
 def open_backend(settings: "Settings") -> "Backend":
+    if settings.cluster:
+        from mapfold.backends.cluster import open_cluster
+
+        return open_cluster(settings)
     if settings.workers == 0:
         from mapfold.backends.inprocess import InProcessBackend
 

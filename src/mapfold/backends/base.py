@@ -18,7 +18,7 @@ class Backend(ABC):
         """How many tasks can run at once. The planner sizes splits by it."""
 
     def require(self, paths: Sequence[str], *, resumable: bool) -> None:  # noqa: B027
-        """Before `start`: the local paths that every node must see, and whether run files outlive the driver."""
+        """Before `start`: the paths that every node must see, and whether run files outlive the driver."""
 
     def surviving(self, runs: Iterable[RunRef]) -> set[RunRef]:
         """Before `start`: which of an earlier run's files are still there. `start` removes none of those."""

@@ -10,10 +10,10 @@ from contextlib import suppress
 from itertools import count
 
 from mapfold.backends import launcher
-from mapfold.backends.messages import Assignment, Dismissal, Fetch, Range, Ready, frame, unframe
+from mapfold.backends.messages import Assignment, Dismissal, Fetch, Ready, frame, unframe
 from mapfold.errors import JobFailed
-from mapfold.plan import TaskSpec
 from mapfold.protocol import Attempt, Event, Printed, Progressed, WorkerJoined
+from mapfold.shuffle.runfile import Range
 
 _READ_SIZE = 1 << 20  # more than a pipe holds, so one read empties it
 _LONGEST_LINE = 1 << 16
@@ -104,20 +104,23 @@ class Crew:
         self.size = size
         while len(self._workers) < size:
             try:
-                worker = _Worker(next(self._names), launcher.acquire())
+                worker = _Worker(
+                    next(self._names), launcher.acquire(self._assignment.surroundings.environment)
+                )
             except OSError as error:
                 raise JobFailed(f"a worker process could not start: {error}") from None
             self._workers[worker.name] = worker
             worker.send([*frame(self._assignment), *self._job])
 
-    def launch(self, task: TaskSpec) -> None:
-        if worker := self._workers.get(task.launch.worker):  # or its loss is on its way to the scheduler
-            worker.attempt = task.launch.attempt
-            worker.send(frame(task))
+    def launch(self, name: str, attempt: Attempt, task: list[bytes]) -> None:
+        """`task` is a framed `TaskSpec`."""
+        if worker := self._workers.get(name):  # or its loss is on its way to the scheduler
+            worker.attempt = attempt
+            worker.send(task)
 
-    def answer(self, name: str, message: object) -> None:
+    def answer(self, name: str, chunks: list[bytes]) -> None:
         if worker := self._workers.get(name):
-            worker.send(frame(message))
+            worker.send(chunks)
 
     def kill(self, name: str) -> None:
         if worker := self._workers.get(name):

@@ -8,7 +8,7 @@ from mapfold.errors import UsageError
 
 
 def private_root(scratch: str) -> str:
-    """This user's folder under `scratch`. Run files hold pickles, so nobody else may be able to write there."""
+    """This user's folder under `scratch`. Run files hold pickles, so nobody else may write there."""
     root = os.path.join(scratch, f"mapfold-{os.getuid()}")
     try:
         os.makedirs(root, 0o700, exist_ok=True)

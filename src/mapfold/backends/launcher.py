@@ -22,11 +22,9 @@ def worker_environment() -> dict[str, str]:
     return environment
 
 
-def _start_conditions() -> dict[str, str]:
+def _start_conditions(environment: dict[str, str]) -> dict[str, str]:
     """What a process may have read as it started: a warm worker is replaced once this changes."""
-    environment = worker_environment()
-    environment.pop("PYTEST_CURRENT_TEST", None)  # or every test of a user's job would start cold
-    return environment
+    return environment | {"PYTEST_CURRENT_TEST": ""}  # or every test of a user's job would start cold
 
 
 def _interpreter() -> list[str]:
@@ -38,8 +36,8 @@ def _interpreter() -> list[str]:
 class Process:
     """A worker under its keeper, in a session of their own, where a terminal's Ctrl-C does not reach."""
 
-    def __init__(self) -> None:
-        self.conditions = _start_conditions()
+    def __init__(self, environment: dict[str, str]) -> None:
+        self.conditions = _start_conditions(environment)
         self.used = False
         self.inbox = bytearray()  # the start of a message that has not all arrived
         self.channel, their_channel = _socket.socketpair()  # to the worker
@@ -54,7 +52,7 @@ class Process:
             self.pid = os.posix_spawn(
                 sys.executable,
                 [*_interpreter(), "-c", _BOOT, str(free), str(free + 1), *map(str, filter(None, sys.path))],
-                worker_environment(),
+                environment,
                 file_actions=[
                     (os.POSIX_SPAWN_DUP2, their_channel.fileno(), free),
                     (os.POSIX_SPAWN_DUP2, their_lifeline.fileno(), free + 1),
@@ -98,18 +96,18 @@ def prestart() -> None:
     """Start a worker unless one is waiting, so that its imports overlap with the caller's."""
     if not _idle:
         try:  # noqa: SIM105 (contextlib is slow to import)
-            _idle.append(Process())
+            _idle.append(Process(worker_environment()))
         except OSError:
             pass  # the job tries again, and reports it
 
 
-def acquire() -> Process:
-    conditions = _start_conditions()
+def acquire(environment: dict[str, str]) -> Process:
+    conditions = _start_conditions(environment)
     while process := _take_idle():
         if process.conditions == conditions:
             return process
         stop([process])
-    return Process()
+    return Process(environment)
 
 
 def release(process: Process) -> None:

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from mapfold.backends import launcher, surroundings
 from mapfold.backends.base import LOCAL_NODE, Backend
 from mapfold.backends.crew import Crew
-from mapfold.backends.messages import Assignment, Range, frame
+from mapfold.backends.messages import Assignment, frame
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event
 from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings, worker_memory
-from mapfold.shuffle.runfile import read_local
+from mapfold.shuffle.runfile import Range, read_local
 
 _OTHER_DESCRIPTORS = 24  # left for the log, locks, input and the user's own files
 
@@ -46,7 +46,7 @@ class LocalBackend(Backend):
 
     def launch(self, task: TaskSpec) -> None:
         assert self._crew
-        self._crew.launch(task)
+        self._crew.launch(task.launch.worker, task.launch.attempt, frame(task))
 
     def kill(self, worker: str) -> None:
         assert self._crew

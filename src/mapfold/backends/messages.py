@@ -7,10 +7,9 @@ from msgspec import Struct
 
 from mapfold.backends.surroundings import Surroundings
 from mapfold.protocol import RunRef
+from mapfold.shuffle.runfile import Range
 
 HEADER_SIZE = 8
-
-Range = tuple[RunRef, int, int]
 
 
 class Assignment(Struct, frozen=True):
@@ -32,7 +31,7 @@ class Dismissal(Struct, frozen=True):
 
 
 class Fetch(Struct, frozen=True):
-    """A worker wants ranges of other nodes' runs. The answer is their bytes, or a `Missing`."""
+    """Asks for ranges of other nodes' runs. The answer is a `Missing`, or `None` and then the bytes."""
 
     ranges: list[Range]
 

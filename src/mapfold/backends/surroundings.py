@@ -42,6 +42,17 @@ def capture() -> Surroundings:
     )
 
 
+def variables_set_by_program() -> dict[str, str]:
+    """What a cluster's workers get of this environment. The rest is this machine's, or secret."""
+    try:
+        with open("/proc/self/environ", "rb") as file:
+            inherited = set(os.fsdecode(file.read()).split("\0"))
+    except OSError:  # not Linux
+        return {}
+    changed = {name: value for name, value in os.environ.items() if f"{name}={value}" not in inherited}
+    return {name: value for name, value in changed.items() if not name.startswith("RAY_")}
+
+
 def adopt(surroundings: Surroundings) -> None:
     # Another node may have neither the folder nor the locale.
     with suppress(OSError):

@@ -15,11 +15,12 @@ from msgspec.structs import astuple, replace
 
 from mapfold.backends import surroundings
 from mapfold.backends.keeper import DUMP_AND_DIE, NOTE_SIZE
-from mapfold.backends.messages import HEADER_SIZE, Assignment, Fetch, Missing, Range, Ready, frame
+from mapfold.backends.messages import HEADER_SIZE, Assignment, Fetch, Missing, Ready, frame
 from mapfold.plan import TaskSpec
 from mapfold.protocol import Place
 from mapfold.shipping.hosting import Host
-from mapfold.shuffle.runfile import RunLost, read_local
+from mapfold.shuffle.heap import release_freed_memory
+from mapfold.shuffle.runfile import Range, RunLost, read_local
 from mapfold.tasks.attempt import preload, run_attempt
 from mapfold.tasks.site import Site
 
@@ -41,10 +42,12 @@ class _Channel:
             os._exit(0)
         return pickle.load(self._reader)
 
-    def ask(self, message: object) -> Any:
+    def fetch(self, ranges: list[Range]) -> list[bytes]:
         with self._asking:
-            self.send(message)
-            return self.receive()
+            self.send(Fetch(ranges))
+            if isinstance(answer := self.receive(), Missing):
+                raise RunLost(answer.run, answer.reason)
+            return [self._reader.read(length) for _, _, length in ranges]
 
 
 def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
@@ -99,6 +102,7 @@ def _text_stream(descriptor: int) -> TextIO:
 
 def _free_memory() -> None:
     gc.collect()
+    release_freed_memory()
     if arrow := sys.modules.get("pyarrow"):
         arrow.default_memory_pool().release_unused()
 
@@ -111,11 +115,10 @@ def _leave_note(note: mmap.mmap, place: Place) -> None:
 
 
 def _read_ranges(ranges: Sequence[Range], node: str, channel: _Channel) -> list[bytes]:
-    remote = [item for item in ranges if item[0].node != node]
+    remote = [index for index, item in enumerate(ranges) if item[0].node != node]
     if not remote:
         return read_local(ranges)
-    answer = channel.ask(Fetch(remote))
-    if isinstance(answer, Missing):
-        raise RunLost(answer.run, answer.reason)
-    here, there = iter(read_local([item for item in ranges if item[0].node == node])), iter(answer)
-    return [next(here if run.node == node else there) for run, _, _ in ranges]
+    remote.sort(key=lambda index: ranges[index][0].node)  # so that each node is asked once
+    fetched = dict(zip(remote, channel.fetch([ranges[index] for index in remote]), strict=True))
+    here = iter(read_local([item for item in ranges if item[0].node == node]))
+    return [fetched[index] if index in fetched else next(here) for index in range(len(ranges))]

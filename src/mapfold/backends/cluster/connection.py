@@ -1,0 +1,57 @@
+"""Connects this process to Ray, and words what can go wrong."""
+
+import logging
+import signal
+import socket
+import sys
+import threading
+from urllib.parse import urlsplit
+
+import ray
+
+from mapfold.errors import UsageError
+
+_PATIENCE = 5.0
+
+
+def join_cluster(address: str) -> None:
+    _probe(address)
+    on_terminate, on_error = signal.getsignal(signal.SIGTERM), sys.excepthook
+    try:
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except Exception as error:
+        ray.shutdown()
+        raise UsageError(f"cannot use the Ray cluster at {address}: {_explained(error)}") from None
+    finally:  # Ray replaces both
+        sys.excepthook = on_error
+        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)
+
+
+def _probe(address: str) -> None:
+    """Ray itself retries for minutes, and takes "local" as an order to start a new cluster."""
+    found = address
+    if address == "auto":
+        try:
+            found = ray._private.services.get_ray_address_from_environment(address, None) or ""
+        except ConnectionError:
+            raise UsageError(
+                "found no Ray cluster: run `ray start` on this machine, or give HOST:PORT"
+            ) from None
+    try:
+        parts = urlsplit(found if "://" in found else f"//{found}")
+        host, port = parts.hostname, parts.port
+    except ValueError:
+        host = port = None
+    if not host or not port:
+        raise UsageError(f'cluster must be "auto" or the HOST:PORT of a Ray head, not {found!r}')
+    try:
+        socket.create_connection((host, port), _PATIENCE).close()
+    except OSError as error:
+        raise UsageError(f"cannot reach a Ray cluster at {found}: {error.strerror or error}") from None
+
+
+def _explained(error: Exception) -> str:
+    if isinstance(error, ray.exceptions.AuthenticationError):
+        return "it refused this machine's token. Set RAY_AUTH_MODE=token, and RAY_AUTH_TOKEN to the cluster's"
+    return str(error).strip()

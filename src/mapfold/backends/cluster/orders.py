@@ -1,0 +1,24 @@
+"""What the driver tells a node's agent."""
+
+from msgspec import Struct
+
+from mapfold.backends.surroundings import Surroundings
+
+
+class Briefing(Struct, frozen=True):
+    """All that a node needs for a job, apart from the `JobSpec`, which it passes on to workers unread."""
+
+    job: str
+    scratch: str | None  # None, here and for `memory`: the node's own default
+    memory: int | None
+    workers: int  # the most that this node can come to run
+    resumable: bool
+    keep: frozenset[str]  # files from an earlier run that this one reuses
+    shared: dict[str, int | None]  # paths that the node must see, and each file's size
+    libraries: tuple[str, ...]
+    surroundings: Surroundings
+
+
+def machine_of(node: str) -> str:
+    """A node whose agent has been replaced takes a new name, "<machine>+1", but has the same disk."""
+    return node.partition("+")[0]

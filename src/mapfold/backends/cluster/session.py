@@ -1,0 +1,167 @@
+"""This process's agents on a cluster. Jobs share them, and they end soon after the last use."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import count
+from time import monotonic
+from typing import Any
+
+import ray
+from msgspec import Struct
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+from mapfold.backends.cluster.agent import READERS, Agent, answer_of
+from mapfold.backends.cluster.connection import join_cluster
+from mapfold.errors import UsageError
+
+LINGER = 3.0  # seconds that an unused agent and its warm workers wait for another job
+_THREADS = 64  # each running job keeps one waiting for news
+
+
+class Machine(Struct, frozen=True):
+    """A live Ray node."""
+
+    id: str
+    address: str
+    cpus: int
+
+    @property
+    def name(self) -> str:
+        return f"{self.address}_{self.id[:6]}"
+
+
+class Post(Struct, eq=False):
+    """An agent, and who needs it."""
+
+    machine: Machine
+    name: str
+    agent: Any
+    users: set[str] = set()
+    last_used: float = 0.0
+
+
+def live_machines() -> dict[str, Machine]:
+    machines = [
+        Machine(node["NodeID"], node["NodeManagerAddress"], int(node["Resources"].get("CPU", 0)))
+        for node in ray.nodes()  # type: ignore[no-untyped-call]
+        if node["Alive"]
+    ]
+    return {machine.name: machine for machine in machines}
+
+
+def start_failure(machine: Machine, error: Exception) -> UsageError | None:
+    """An error for the user, if the agent could not even be made."""
+    if getattr(error, "actor_init_failed", False):
+        cause = str(error).strip().splitlines()[-1]
+        return UsageError(
+            f"the node {machine.address} cannot run mapfold ({cause}): install it on every node"
+        )
+    return None
+
+
+class Session:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.key = _connection_key()
+        self._names = (f"mapfold-{os.urandom(4).hex()}-{number}" for number in count())
+        self._posts: dict[str, Post] = {}
+        self._lock = threading.Lock()
+        self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        threading.Thread(target=self._tidy, name="mapfold agents", daemon=True).start()
+
+    def hold(self, machine: Machine, user: str) -> Post:
+        with self._lock:
+            if machine.name not in self._posts:
+                name, here = next(self._names), NodeAffinitySchedulingStrategy(machine.id, soft=False)
+                agent = _ACTOR.options(name=name, scheduling_strategy=here).remote(machine.address)
+                self._posts[machine.name] = Post(machine, name, agent)
+            self._posts[machine.name].users.add(user)
+            return self._posts[machine.name]
+
+    def let_go(self, posts: Iterable[Post], user: str) -> None:
+        with self._lock:
+            for post in posts:
+                post.users.discard(user)
+                post.last_used = monotonic()
+
+    def drop(self, post: Post) -> None:
+        """An agent that has failed. Whatever is left of it is ended."""
+        with self._lock:
+            if self._posts.get(post.machine.name) is post:
+                del self._posts[post.machine.name]
+        ray.kill(post.agent)
+
+    def agent_of(self, machine: str) -> Any:
+        post = self._posts.get(machine)
+        return post and post.agent
+
+    def directory(self) -> dict[str, str]:
+        with self._lock:
+            return {machine: post.name for machine, post in self._posts.items()}
+
+    def later(self, chore: Callable[[], None]) -> None:
+        """Safe in a finalizer, which may have interrupted any code at all."""
+        self._chores.put(chore)
+
+    def clean(self, scratch: str | None, job: str | None) -> int:
+        user, freed = os.urandom(4).hex(), 0
+        posts = [self.hold(machine, user) for machine in live_machines().values() if machine.cpus]
+        try:
+            for post, call in [(post, post.agent.clean.remote(scratch, job)) for post in posts]:
+                try:
+                    freed += answer_of(call)
+                except ray.exceptions.RayError as error:
+                    self.drop(post)
+                    lost = UsageError(f"the node {post.machine.address} does not answer: try again")
+                    raise start_failure(post.machine, error) or lost from None
+        finally:
+            self.let_go(posts, user)
+        return freed
+
+    def _tidy(self) -> None:
+        while self.key == _connection_key():
+            with suppress(queue.Empty):
+                chore = self._chores.get(timeout=LINGER / 4)
+                if self.key == _connection_key():
+                    chore()
+            with self._lock:
+                unused = [post for post in self._posts.values() if not post.users]
+                for post in unused:
+                    if monotonic() - post.last_used > LINGER and self.key == _connection_key():
+                        ray.kill(self._posts.pop(post.machine.name).agent)
+
+
+def _connection_key() -> object:
+    """Changes when the program disconnects from Ray, or connects again."""
+    if not ray.is_initialized():
+        return None
+    context = ray.get_runtime_context()
+    return os.getpid(), context.gcs_address, context.get_job_id()
+
+
+_OPTIONS: dict[str, Any] = {
+    "num_cpus": 0,
+    "max_concurrency": _THREADS,
+    "concurrency_groups": {"read": READERS},
+}
+_ACTOR: Any = ray.remote(**_OPTIONS)(Agent)
+_connecting = threading.Lock()
+_session: Session | None = None
+
+
+def connect(address: str) -> Session:
+    """A connection that the program has made itself is used as it is."""
+    global _session
+    with _connecting:
+        if not ray.is_initialized():
+            join_cluster(address)
+        if not _session or _session.key != _connection_key():
+            _session = Session(address)
+        if address not in ("auto", _session.address, current := ray.get_runtime_context().gcs_address):
+            raise UsageError(
+                f"this program is connected to Ray at {current}: call ray.shutdown() to use {address}"
+            )
+        return _session
