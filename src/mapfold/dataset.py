@@ -78,7 +78,8 @@ def _is_fold(function: Any) -> bool:
 
 
 class Dataset:
-    """Records that have not been computed yet. Each step gives a new dataset; nothing runs until a result is asked for.
+    """Records that have not been computed yet. Each step gives a new dataset; nothing runs until a result is
+    asked for.
 
     A step copies its function, and all that the function refers to, when it is declared.
     """
@@ -139,7 +140,8 @@ class Dataset:
             if _is_fold(given):
                 name = getattr(given, "__name__", "fold")
                 raise UsageError(
-                    f"a reducer or combiner takes (key, values): for {name} of the values, use `aggregate({name})`"
+                    f"a reducer or combiner takes (key, values): for {name} of the values, use "
+                    f"`aggregate({name})`"
                 )
         if combiner is not None and sort_values is not False:
             raise UsageError(
@@ -163,7 +165,8 @@ class Dataset:
         """One (key, result) for each key. `fold` is `sum`, `min`, `max`, `len` or a `Fold`."""
         if not _is_fold(fold):
             raise UsageError(
-                f"aggregate takes sum, min, max, len or an mf.Fold, not {fold!r}: for any other function, use `reduce`"
+                f"aggregate takes sum, min, max, len or an mf.Fold, not {fold!r}: for any other "
+                "function, use `reduce`"
             )
         name: Any = ship(fold, "the Fold") if isinstance(fold, Fold) else fold.__name__
         return self._shuffle(plan.Aggregate(name), reducers, partitioner, ordered)

@@ -3,7 +3,10 @@ import random
 import numpy as np
 import pytest
 
-from mapfold.shuffle.ordering import Grouping, hashes, sort_forms
+from mapfold.shuffle.hashing import hashes
+from mapfold.shuffle.keys import form_of, key_column
+from mapfold.shuffle.ordering import Grouping, sort_keys
+from mapfold.shuffle.radix import sort_integers, sort_strings
 from mapfold.shuffle.strings import Strings
 
 
@@ -27,17 +30,49 @@ def awkward_strings(seed):
 def test_radix_sort_is_pythons_stable_sort(seed):
     strings = awkward_strings(seed)
     forms = Strings.of(strings)
-    partitions = (hashes(forms) % np.uint64(seed % 5 + 1)).astype(np.int32)
+    partitions = np.arange(len(strings)) * (seed % 5 * 40) // len(strings)
     keyed = list(zip(partitions.tolist(), strings, strict=True))
     expected = sorted(range(len(keyed)), key=keyed.__getitem__)
-    order, new_key = sort_forms(forms, partitions if seed % 5 else None)
+    order, new_key = sort_strings(forms, partitions if seed % 5 else None)
     assert order.tolist() == expected
     assert new_key.tolist() == [
         place == 0 or keyed[row] != keyed[expected[place - 1]] for place, row in enumerate(expected)
     ]
-    sorting, hashing = Grouping(forms), Grouping(forms, hash_first=True)
-    for part in ("firsts", "groups", "order", "starts"):
-        assert getattr(sorting, part).tolist() == getattr(hashing, part).tolist()
+
+
+def test_integers_too_wide_to_pack_with_their_runs():
+    rng = np.random.default_rng(0)
+    numbers, runs = rng.integers(4, size=5000) << 30, np.sort(rng.integers(4, size=5000)) << 29
+    order, new_key = sort_integers(numbers, runs)
+    assert order.tolist() == np.lexsort((numbers, runs)).tolist()
+    assert new_key.sum() == 16
+
+
+FIELDS = [
+    lambda rng: rng.randrange(-3, 4),
+    lambda rng: rng.randrange(-(2**63), 2**63),
+    lambda rng: rng.choice([-128, 127]),
+    lambda rng: f"w{rng.randrange(50)}",
+    lambda rng: f"w{rng.randrange(10**5)}",
+    lambda rng: rng.choice([None, 1, 1.0, 2.5, "1", b"1", (1,)]),
+]
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_sorting_field_by_field_is_sorting_by_form(seed):
+    rng = random.Random(seed)
+    fields = rng.choices(FIELDS, k=seed % 3 + 1)
+    keys = [tuple(field(rng) for field in fields) for _ in range(17_000)]
+    column, forms = key_column(keys), list(map(form_of, keys))
+    reverse = bool(seed % 2)
+    assert sort_keys(column, reverse)[0].tolist() == sorted(
+        range(len(keys)), key=forms.__getitem__, reverse=reverse
+    )
+    grouping, order = Grouping(column), sorted(range(len(keys)), key=forms.__getitem__)
+    numbers = {form: number for number, form in enumerate(sorted(set(forms)))}
+    assert grouping.groups.tolist() == [numbers[form] for form in forms]
+    assert grouping.order.tolist() == order
+    assert grouping.firsts.tolist() == [order[start] for start in grouping.starts[:-1]]
 
 
 def test_a_hash_depends_on_the_string_alone():

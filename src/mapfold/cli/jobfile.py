@@ -80,7 +80,8 @@ def _call_job(job: Callable[..., Any], name: str, inputs: list[Dataset], params:
     try:
         inspect.signature(job).bind(*inputs, **params)
     except TypeError as error:
-        given = f"{len(inputs)} input{'s' * (len(inputs) != 1)} and {' '.join(f'--param {key}' for key in params) or 'no --param'}"
+        flags = " ".join(f"--param {key}" for key in params) or "no --param"
+        given = f"{len(inputs)} input{'s' * (len(inputs) != 1)} and {flags}"
         raise UsageError(
             f"{name} defines job{inspect.signature(job)}, and was given {given}: {error}"
         ) from None

@@ -9,8 +9,8 @@ class Budget:
     def __init__(self, memory: int) -> None:
         spare = max(memory - _IDLE_WORKER, memory // 4)
         # Sorting takes up to five times the weight of what is sorted. Past the caps, larger is no faster.
-        self.spill = min(spare // 6, 128 * MB)
-        self.merge = min(spare // 6, 48 * MB)
+        self.spill = min(spare // 6, 64 * MB)
+        self.merge = min(spare // 6, 32 * MB)
         self.block = max(min(self.merge // 128, MB // 2), 256)
         # Values are several times larger as Python objects than in columns.
         self.objects = max(min(spare // 32, MB), 256)

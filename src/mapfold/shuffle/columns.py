@@ -316,26 +316,26 @@ def concat(parts: Sequence[Column]) -> Column:
     return (parts[0] if alike else Mixed).joined(parts)
 
 
-def arrow_fields(column: Column) -> list[Any] | None:
-    """One Arrow array a field, where the rows are str, bytes, ints or flat tuples of them."""
-    import pyarrow as pa
-    import pyarrow.compute as pc
+def leaves_of(column: Column) -> list[Column]:
+    """The fields of tuples, nested ones spread; or else the column itself."""
+    return (
+        [leaf for field in column.fields for leaf in leaves_of(field)]
+        if isinstance(column, Tuples)
+        else [column]
+    )
 
-    fields = column.fields if isinstance(column, Tuples) else [column]
+
+def arrow_fields(column: Column) -> list[Any] | None:
+    """One Arrow array for each leaf, where all of them are str, bytes or int."""
+    from mapfold.shuffle import arrow
+
+    fields: list[Any] = leaves_of(column)
     if any(field.kind not in ("int", "str", "bytes") for field in fields):
         return None
-    arrays = []
-    for field in fields:
-        if isinstance(field, Numbers):
-            arrays.append(
-                pa.Array.from_buffers(
-                    pa.int64(), len(field), [None, pa.py_buffer(field.array.astype(np.int64))]
-                )
-            )
-        elif isinstance(field, Blobs):
-            array = pc.binary_replace_slice(field.strings.to_arrow(), 0, 1, b"")
-            try:
-                arrays.append(array.cast(pa.large_string()) if field.kind == "str" else array)
-            except pa.ArrowInvalid:  # lone surrogates
-                return None
-    return arrays
+    arrays = [
+        arrow.integers(field.array)
+        if field.kind == "int"
+        else arrow.untagged(field.strings, field.kind == "str")
+        for field in fields
+    ]
+    return None if any(array is None for array in arrays) else arrays

@@ -17,7 +17,7 @@ from mapfold.protocol import RunRef
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.keys import forms_of
-from mapfold.shuffle.ordering import Grouping, sort_forms
+from mapfold.shuffle.ordering import Grouping, sort_keys
 from mapfold.shuffle.runfile import BlockRef, RangeReader, RunWriter, read_blocks, read_indexes, read_local
 from mapfold.shuffle.spill import BlockWriter
 from mapfold.shuffle.strings import FEW
@@ -177,5 +177,5 @@ class Merge:
         if already:
             return whole
         if self._grouped:
-            return whole.regroup(Grouping(forms_of(whole.keys)))
-        return whole.take(sort_forms(forms_of(whole.keys, self._reverse))[0])
+            return whole.regroup(Grouping(whole.keys))
+        return whole.take(sort_keys(whole.keys, self._reverse)[0])

@@ -10,14 +10,14 @@ from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Column
 from mapfold.shuffle.groups import Groups, cut
 from mapfold.shuffle.keys import forms_of
-from mapfold.shuffle.ordering import Grouping, hashes, sort_forms
+from mapfold.shuffle.ordering import Grouping, sort_keys
+from mapfold.shuffle.radix import stable_order
 from mapfold.shuffle.runfile import RunWriter
-from mapfold.shuffle.strings import Ints, Strings
+from mapfold.shuffle.strings import Ints
 
 _LONGEST_SAMPLE = 1024
 
-# Gives the sorted groups, combined, and which of the grouping's groups still have a value (None: all).
-Combine = Callable[[Groups, Grouping], tuple[Groups, Ints | None]]
+Combine = Callable[[Groups, Grouping], Groups]  # gives the groups in key order, with fewer values
 
 
 class BlockWriter:
@@ -61,8 +61,7 @@ class MapBuffer:
         run: RunWriter,
         budget: Budget,
         *,
-        partitions: int = 1,
-        partition_keys: Callable[[Column], Ints] | None = None,
+        partition: Callable[[Column], Ints] | None = None,
         combine: Combine | None = None,
         grouped: bool = True,
         reverse: bool = False,
@@ -70,7 +69,7 @@ class MapBuffer:
         seed: int = 0,
     ) -> None:
         self._run, self._budget = run, budget
-        self._partitions, self._partition_keys, self._combine = partitions, partition_keys, combine
+        self._partition, self._combine = partition, combine
         self._grouped, self._reverse = grouped, reverse
         self._sample_count, self._seed = samples, seed
         self._parts: list[Groups] = []
@@ -91,8 +90,12 @@ class MapBuffer:
         if not self._parts:
             return
         self._weight = 0
-        groups, partitions = self._sorted()
+        groups, partitions = self._sorted(), None
         if len(groups):
+            if self._partition:
+                partitions = self._partition(groups.keys)
+                order = stable_order(partitions)
+                groups, partitions = groups.take(order), partitions.take(order)
             block_size = self._budget.block
             if self._sample_count:  # a reducer reads a whole block at each end of its range
                 block_size = min(block_size, max(8 * groups.weight() // self._sample_count, 1 << 15))
@@ -101,24 +104,12 @@ class MapBuffer:
         self._spills += 1
         self.records_written += len(groups.values)
 
-    def _sorted(self) -> tuple[Groups, Ints | None]:
+    def _sorted(self) -> Groups:
         pairs = Groups.concat(self._parts)
         if not self._grouped:
-            return pairs.take(sort_forms(forms_of(pairs.keys, self._reverse))[0]), None
-
-        def partition(forms: Strings, rows: Ints | None) -> Ints:
-            if self._partition_keys:
-                return self._partition_keys(pairs.keys if rows is None else pairs.keys.take(rows))
-            return (hashes(forms) * np.uint64(self._partitions) >> np.uint64(32)).astype(np.int32)
-
-        by_user = self._partition_keys is not None
-        grouping = Grouping(
-            forms_of(pairs.keys), partition if self._partitions > 1 or by_user else None, by_user
-        )
-        groups, kept = self._combine(pairs, grouping) if self._combine else (pairs.regroup(grouping), None)
-        if kept is None or grouping.partitions is None:
-            return groups, grouping.partitions
-        return groups, grouping.partitions.take(kept)
+            return pairs.take(sort_keys(pairs.keys, self._reverse)[0])
+        grouping = Grouping(pairs.keys)
+        return self._combine(pairs, grouping) if self._combine else pairs.regroup(grouping)
 
     def _sample(self, groups: Groups) -> None:
         total = len(groups.values)

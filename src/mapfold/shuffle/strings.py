@@ -52,19 +52,6 @@ class Strings:
         data = rows.reshape(-1).view(np.uint8)
         return cls(np.arange(len(rows) + 1) * (len(data) // max(len(rows), 1)), data)
 
-    @classmethod
-    def from_arrow(cls, array: Any) -> Self:
-        _, offsets, data = array.buffers()
-        return cls(
-            np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8), np.frombuffer(data, np.uint8)
-        )
-
-    def to_arrow(self) -> Any:
-        import pyarrow as pa
-
-        buffers = [None, pa.py_buffer(self.offsets), pa.py_buffer(self.data)]
-        return pa.Array.from_buffers(pa.large_binary(), len(self), buffers)
-
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
@@ -91,12 +78,9 @@ class Strings:
     def take(self, rows: Ints) -> "Strings":
         if len(rows) <= FEW:
             return Strings.of([self[row] for row in rows.tolist()])
-        import pyarrow as pa
+        from mapfold.shuffle import arrow
 
-        rows = np.ascontiguousarray(rows, np.int64)
-        return Strings.from_arrow(
-            self.to_arrow().take(pa.Array.from_buffers(pa.int64(), len(rows), [None, pa.py_buffer(rows)]))
-        )
+        return arrow.take(self, rows)
 
     @staticmethod
     def concat(parts: Sequence["Strings"]) -> "Strings":
@@ -119,13 +103,9 @@ class Strings:
         if all(isinstance(piece, bytes) for piece in pieces):
             whole = b"".join(pieces)  # type: ignore[arg-type]
             return Strings(np.arange(count + 1) * len(whole), np.frombuffer(whole * count, np.uint8))
-        import pyarrow.compute as pc
+        from mapfold.shuffle import arrow
 
-        arguments = [
-            Strings.of([piece]).to_arrow()[0] if isinstance(piece, bytes) else piece.to_arrow()
-            for piece in (*pieces, b"")
-        ]
-        return Strings.from_arrow(pc.binary_join_element_wise(*arguments))
+        return arrow.join(pieces)
 
     def distinct(self) -> tuple["Strings", Ints]:
         """The different strings in the order first seen, and each row's place among them."""
@@ -133,10 +113,16 @@ class Strings:
             seen: dict[bytes, int] = {}
             places = [seen.setdefault(item, len(seen)) for item in self.tolist()]
             return Strings.of(list(seen)), np.array(places, np.int64)
-        encoded = self.to_arrow().dictionary_encode()
-        return Strings.from_arrow(encoded.dictionary), np.frombuffer(
-            encoded.indices.buffers()[1], np.int32, len(self)
-        )
+        from mapfold.shuffle import arrow
+
+        return arrow.distinct(self)
+
+    def sorted_order(self) -> Ints:
+        if len(self) <= FEW:
+            return np.array(sorted(range(len(self)), key=self.tolist().__getitem__), np.int64)
+        from mapfold.shuffle import arrow
+
+        return arrow.sorted_order(self)
 
     def words(self, at: Ints, left: Ints) -> NDArray[np.uint64]:
         """The eight bytes from each offset in `at` as a big-endian number, with zeros after the first

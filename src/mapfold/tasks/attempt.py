@@ -132,7 +132,10 @@ class _Attempt:
 
     def _new_run(self, partitions: int = 1) -> RunWriter:
         attempt = self._activity.attempt
-        name = f"{self._job.run}-{attempt.task.stage}-{attempt.task.index}-{attempt.number}-{next(self._run_numbers)}.run"
+        name = (
+            f"{self._job.run}-{attempt.task.stage}-{attempt.task.index}-{attempt.number}-{next(self._run_numbers)}.run"
+            ""
+        )
         return RunWriter(
             self._site.node, os.path.join(self._site.folder, name), partitions, self._job.compress_runs
         )
@@ -189,7 +192,12 @@ class _Attempt:
                 folders = f"{os.path.dirname(part)}, or in `scratch` ({self._site.folder})"
                 raise DataError(f"no room in {folders}: {error.strerror}") from None
             raise
-        return {"part": part, "records": records, "bytes": os.path.getsize(part), "checksum": checksum_of(part)}
+        return {
+            "part": part,
+            "records": records,
+            "bytes": os.path.getsize(part),
+            "checksum": checksum_of(part),
+        }
 
     def _pump(self, outlet: Outlet | None, consume: Any = None) -> int:
         """Run every record into the outlet, or have `consume` pull them. Gives their number."""

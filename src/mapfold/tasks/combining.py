@@ -59,14 +59,14 @@ class Combiner:
         writer = LoopWriter({"mark": self._marks.append, "flush": None}, may_inline)
         self._loop = writer.write([Call("reduce", function)], self._results, marks=True)
 
-    def __call__(self, pairs: Groups, grouping: Grouping) -> tuple[Groups, Ints | None]:
+    def __call__(self, pairs: Groups, grouping: Grouping) -> Groups:
         groups = pairs.regroup(grouping)
         sizes = groups.sizes()
         taken, given = self._counters["combine_input_records"], self._counters["combine_output_records"]
         useless = taken > _TRIAL_VALUES and given > 0.8 * taken
         chosen = np.flatnonzero(sizes >= (1 if self._always else _WORTH_COMBINING))
         if not len(chosen) or (useless and not self._always):
-            return groups, None
+            return groups
         counts, results = self._combine(groups if len(chosen) == len(groups) else groups.take(chosen))
         self._counters["combine_input_records"] += int(sizes.take(chosen).sum())
         self._counters["combine_output_records"] += len(results)
@@ -76,9 +76,8 @@ class Combiner:
         values = concat([groups.values.take(expand(groups.offsets()[:-1], alone)), results])
         starts = offsets_of(alone)
         starts[chosen], sizes[chosen] = starts[-1] + offsets_of(counts)[:-1], counts
-        kept = None if counts.all() else np.flatnonzero(sizes)
-        keys = groups.keys if kept is None else groups.keys.take(kept)
-        return Groups(keys, values.take(expand(starts[:-1], sizes)), offsets_of(sizes[sizes > 0])), kept
+        keys = groups.keys if counts.all() else groups.keys.take(np.flatnonzero(sizes))
+        return Groups(keys, values.take(expand(starts[:-1], sizes)), offsets_of(sizes[sizes > 0]))
 
     def _combine(self, groups: Groups) -> tuple[Ints, Column]:
         counts = []
@@ -123,14 +122,14 @@ class BuiltInFold:
             combine, activity, step, feeder, always=False, may_inline=False
         )
 
-    def __call__(self, pairs: Groups, grouping: Grouping) -> tuple[Groups, Ints | None]:
+    def __call__(self, pairs: Groups, grouping: Grouping) -> Groups:
         if folded := fold_pairs(self._fold, pairs, grouping):
             self._counters["combine_input_records"] += len(pairs)
             self._counters["combine_output_records"] += len(folded)
-            return folded, None
+            return folded
         if self._fold in ("min", "max") and _totally_ordered(pairs.values):
             return self._in_python()(pairs, grouping)
-        return pairs.regroup(grouping), None
+        return pairs.regroup(grouping)
 
 
 def _totally_ordered(column: Any) -> bool:

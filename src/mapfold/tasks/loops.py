@@ -101,7 +101,7 @@ class LoopWriter:
                 last
                 and outlet
                 and self._may_inline
-                and (inlined := inline(function, outlet, lambda: self._cells(outlet)))
+                and (inlined := inline(function, outlet, lambda: self.cells_for(outlet)))
             ):
                 lines.append(indent + called)
                 function, ended = inlined, True
@@ -118,11 +118,11 @@ class LoopWriter:
             lines.append(f"{indent}yield _mf_record")
         elif not ended:
             lines += [indent + line for line in outlet.code("_mf_record")]
-        cells |= self._cells(outlet) if outlet else {}
+        cells |= self.cells_for(outlet) if outlet else {}
         code = _compiled("\n".join(f"  {line}" for line in [*lines, *closing]), tuple(cells))
         return FunctionType(code, {}, closure=tuple(cells[name] for name in code.co_freevars))
 
-    def _cells(self, outlet: Outlet) -> dict[str, CellType]:
+    def cells_for(self, outlet: Outlet) -> dict[str, CellType]:
         names = outlet.names | {f"lane{number}": lane for number, lane in enumerate(outlet.lanes)}
         return (
             self.cells

@@ -2,6 +2,7 @@
 it."""
 
 from collections.abc import Callable
+from functools import partial
 from operator import index
 from typing import Any
 
@@ -12,6 +13,7 @@ from mapfold.plan import Aggregate, JobSpec, Reduce, Sort, ToShuffle
 from mapfold.shipping import load
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Column
+from mapfold.shuffle.hashing import hash_partitions
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.shuffle.spill import Combine, MapBuffer
 from mapfold.shuffle.strings import Ints
@@ -37,14 +39,16 @@ def shuffle_outlet(
     """The outlet, and any calls that must come just before it."""
     exchange, action = output.exchange, output.exchange.action
     reducers = exchange.reducers or 1
+    partition: Callable[[Column], Ints] | None = None
+    if exchange.partitioner:
+        partition = _by_user(load(exchange.partitioner), reducers, activity, step)
+    elif reducers > 1 and not exchange.ordered:
+        partition = partial(hash_partitions, reducers=reducers)
     feeder = Feeder(budget, folder, activity.advance)
     buffer = MapBuffer(
         run,
         budget,
-        partitions=1 if exchange.ordered else reducers,
-        partition_keys=_by_user(load(exchange.partitioner), reducers, activity, step)
-        if exchange.partitioner
-        else None,
+        partition=partition,
         combine=None if isinstance(action, Sort) else _combine(action, job, activity, step, feeder),
         grouped=not isinstance(action, Sort),
         reverse=isinstance(action, Sort) and action.reverse,

@@ -1,0 +1,69 @@
+"""The Arrow kernels that the shuffle uses. Importing it takes as long as a tiny job, so only large data
+does."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mapfold.shuffle.strings import Ints, Strings
+
+# NumPy's allocator too, so that what one library frees the other can use.
+_POOL = pa.system_memory_pool()
+
+
+# Arrays are made from buffers and back: `pa.array` and `to_numpy` import pandas where it is installed.
+
+
+def _array(strings: Strings) -> Any:
+    buffers = [None, pa.py_buffer(strings.offsets), pa.py_buffer(strings.data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(strings), buffers)
+
+
+def _strings(array: Any) -> Strings:
+    _, offsets, data = array.buffers()
+    return Strings(
+        np.frombuffer(offsets, np.int64, len(array) + 1, array.offset * 8), np.frombuffer(data, np.uint8)
+    )
+
+
+def integers(numbers: Ints) -> Any:
+    return pa.Array.from_buffers(
+        pa.int64(), len(numbers), [None, pa.py_buffer(np.ascontiguousarray(numbers, np.int64))]
+    )
+
+
+def untagged(strings: Strings, as_text: bool) -> Any | None:
+    """The strings less their first byte. None for text with lone surrogates, which Arrow has no type for."""
+    array = pc.binary_replace_slice(_array(strings), 0, 1, b"", memory_pool=_POOL)
+    if not as_text:
+        return array
+    try:
+        return array.view(pa.large_string()) if strings.used().max() < 128 else array.cast(pa.large_string())
+    except pa.ArrowInvalid:
+        return None
+
+
+def take(strings: Strings, rows: Ints) -> Strings:
+    return _strings(pc.take(_array(strings), integers(rows), memory_pool=_POOL))
+
+
+def join(pieces: Sequence[Strings | bytes]) -> Strings:
+    arguments = [
+        _array(Strings.of([piece]))[0] if isinstance(piece, bytes) else _array(piece)
+        for piece in (*pieces, b"")
+    ]
+    return _strings(pc.binary_join_element_wise(*arguments, memory_pool=_POOL))
+
+
+def distinct(strings: Strings) -> tuple[Strings, Ints]:
+    encoded = pc.dictionary_encode(_array(strings), memory_pool=_POOL)
+    return _strings(encoded.dictionary), np.frombuffer(encoded.indices.buffers()[1], np.int32, len(strings))
+
+
+def sorted_order(strings: Strings) -> Ints:
+    return np.frombuffer(
+        pc.sort_indices(_array(strings), memory_pool=_POOL).buffers()[1], np.int64, len(strings)
+    )
