@@ -69,6 +69,7 @@ def test_any_number_of_crashing_records_can_be_skipped_without_using_up_attempts
     for _ in range(attempts):
         (outcome,), worker = master.die(worker, p.Place(10))
     assert (type(outcome), outcome.place) == (p.Abort, p.Place(10))
+    assert outcome.reason.endswith("skip_bad_records=10 used up")
 
 
 def test_one_off_kills_cost_no_record_and_are_bounded():
@@ -99,7 +100,8 @@ def test_an_exception_that_the_attempt_could_not_skip_is_skipped_by_the_next():
 def test_an_attempt_that_used_up_the_budget_fails_the_job_like_any_other():
     master = one_task(skip_bad_records=1000)
     master.fail("a1", place=HERE, skipped=1000)
-    assert only(p.Abort, master.fail("a1", place=HERE, skipped=1000))
+    (abort,) = master.fail("a1", place=HERE, skipped=1000)
+    assert abort.reason == "failed twice at the same record, with skip_bad_records=1000 used up"
 
 
 def test_the_limit_on_skips_is_for_the_whole_job():

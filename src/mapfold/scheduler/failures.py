@@ -20,6 +20,7 @@ class History(Struct):
     skip: tuple[Skipped, ...] = ()
     suspect: int | None = None  # the record that the last attempt died on
     raised: set[tuple[str, Place]] = set()
+    out_of_skips: bool = False  # a record would have been skipped, had the limit allowed
 
     def forget_records(self) -> None:
         """The input has changed, so the same ordinals now mean other records."""
@@ -35,6 +36,7 @@ class History(Struct):
             if max(len(self.skip), raised.skipped) < budget:
                 self.skip += (Skipped(place, raised.error),)
                 return "excused"
+            self.out_of_skips = True
         if (raised.error, place) in self.raised:
             return "repeated"
         self.raised.add((raised.error, place))
@@ -48,6 +50,7 @@ class History(Struct):
         if not _can_skip(place, self.skip):  # a rival got there first
             return "excused"
         if len(self.skip) >= budget:
+            self.out_of_skips = True
             return "failed"
         suspect, self.suspect = self.suspect, place.ordinal
         if suspect == place.ordinal:

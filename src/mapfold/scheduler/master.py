@@ -180,14 +180,15 @@ class Scheduler:
         shun: bool = True,
     ) -> None:
         row, node = self._table[running.attempt.task], running.worker.node.name
+        history, limit = row.troubles(), self._policy.skip_bad_records
+        note = f", with skip_bad_records={limit} used up" if limit and history.out_of_skips else ""
         if verdict == "repeated":
-            raise _GiveUp(Abort(row.task, "failed twice at the same record", error, traceback, place))
+            raise _GiveUp(Abort(row.task, f"failed twice at the same record{note}", error, traceback, place))
         if verdict == "failed":
-            history = row.troubles()
             history.failures += 1
             if history.failures >= self._policy.attempts and len(row.running) == 1:
-                reason = f"failed {history.failures} times" if history.failures > 1 else "failed"
-                raise _GiveUp(Abort(row.task, reason, error, traceback, place))
+                times = f" {history.failures} times" if history.failures > 1 else ""
+                raise _GiveUp(Abort(row.task, f"failed{times}{note}", error, traceback, place))
             if shun:
                 history.shunned.add(node)
             self._commands += self._roster.blame(node, row.task)
