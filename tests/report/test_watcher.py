@@ -51,14 +51,15 @@ def test_a_short_job_gets_the_summary_alone(stderr_of):
 
 
 def test_the_summary_counts_only_outputs_that_stand(stderr_of):
-    assert stderr_of(logs.eventful("'the'"), progress=True)[-6:] == [
+    assert stderr_of(logs.eventful("'the'"), progress=True)[-8:] == [
         "Job finished in 9.0 s",
         "  records  500 read, 200 written, in 'the'",
         "  shuffle  9.8 KB in 1,000 records",
         "  work     7 tasks, 1 reused from an earlier run, 4 retries, 1 backup",
         "  skipped  1 bad record; `mapfold report` lists each",
-        "  skew     hot key 'the' has 800 values, 80% of the input to reduce: "
-        "shrink it with a combiner or aggregate(), or spread it by salting the key",
+        "           'the', position 1,234: 'the'",
+        "  skew     hot key 'the' has 800 values, 80% of the input to reduce:",
+        "           shrink it with a combiner or aggregate(), or spread it by salting the key",
     ]
 
 
@@ -145,7 +146,7 @@ def test_terminal_escapes_are_spelt_out(stderr_of):
     entries.insert(1, (0.0, Printed("w", logs.AWKWARD, FIRST)))
     lines = stderr_of(entries, progress=True)
     assert all(line.isprintable() for line in lines)
-    assert sum(logs.AWKWARD_SHOWN in line for line in lines) == 4  # print, note, output, hot key
+    assert sum(logs.AWKWARD_SHOWN in line for line in lines) == 5  # print, note, output, skip, hot key
 
 
 @settings(derandomize=True, database=None)

@@ -32,15 +32,13 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _open(path: str) -> TextIO | None:
-    if is_url(path):
-        from mapfold.formats.store import Store
+    if not is_url(path):
+        return open(path, encoding="utf-8", errors="replace") if os.path.isfile(path) else None
+    from mapfold.formats.store import Store
 
-        store = Store(path)
-        entry = store.info(path)
-        data = io.BytesIO(store.read(path)) if entry and not entry.is_folder else None
-    else:
-        data = open(path, "rb") if os.path.isfile(path) else None  # noqa: SIM115
-    return data and io.TextIOWrapper(data, encoding="utf-8", errors="replace")
+    store = Store(path)
+    entry = store.info(path)
+    return io.StringIO(store.read(path).decode(errors="replace")) if entry and not entry.is_folder else None
 
 
 def _places(job: str, scratch: str | None) -> list[str]:
@@ -48,14 +46,10 @@ def _places(job: str, scratch: str | None) -> list[str]:
     return list(filter(None, [f"{job}/{LOG_FOLDER}/{LOG_FILE}", kept_log(job, scratch), job]))
 
 
-def _target(options: argparse.Namespace, job: str) -> str:
-    return str(options.output or f"{os.path.basename(job).removesuffix('.jsonl')}-report.html")
-
-
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
     job = pin(options.job, "the output").rstrip("/")
-    target = _target(options, job)
+    target = options.output or f"{os.path.basename(job).removesuffix('.jsonl')}-report.html"
     with ExitStack() as files:
         paths = _places(job, options.scratch and pin(options.scratch, "scratch"))
         logs = {p: open_log(files.enter_context(file), visible(p)) for p in paths if (file := _open(p))}

@@ -83,9 +83,8 @@ const shown = (...names) => names.map((name) => sections[name].element);
 fill(
   main,
   shown("heading", "phases", "timeline"),
-  h("div", { class: "columns" }, shown("partitions", "time")),
-  shown("failures", "skipped", "tasks"),
-  h("div", { class: "columns" }, shown("counters", "notes")),
+  h("div", { class: "columns" }, shown("partitions"), h("div", { class: "beside" }, shown("time", "counters"))),
+  shown("failures", "skipped", "tasks", "notes"),
 );
 take(DATA);
 if (DATA.live) follow();

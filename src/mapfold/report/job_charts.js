@@ -231,7 +231,7 @@ function partitionChart(stage, parts) {
     return h("div", { title, style }, h("i", { style: { height: topKey } }));
   };
   const bySize = parts.toSorted((a, b) => b.read - a.read);
-  const median = counted(bySize[parts.length >> 1].read, "record");
+  const median = whole(bySize[parts.length >> 1].read);
   const words = `${counted(tasks, "partition")} · largest ${describe(bySize[0])} · median ${median}`;
   const caption = h("p", null, h("b", null, name), h("span", null, words));
   const numbers = tasks <= 16 && h("div", { class: "numbers" }, columns.map((_, at) => h("span", null, at)));

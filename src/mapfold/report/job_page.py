@@ -27,12 +27,15 @@ def _figures(tally: Tally) -> list[tuple[str, str, str | None]]:
 
 def _counters(tally: Tally) -> dict[str, Any]:
     """As text, since a count may be too large for JavaScript to hold exactly."""
-    steps = [counts for _, counts in sorted(tally.counters.items())]
-    names = sorted({name for counts in steps for name, number in counts.items() if number})
-    shown = steps if len(steps) > 1 else []
+    steps = dict(sorted(tally.counters.items()))
+    names = sorted({name for counts in steps.values() for name, number in counts.items() if number})
+    shown = steps if len(steps) > 1 else {}
     return {
-        "columns": [*(f"Step {number}" for number in range(1, len(shown) + 1)), "Total"],
-        "rows": [[visible(n), *(f"{counts[n]:,}" for counts in shown), f"{tally.total(n):,}"] for n in names],
+        "columns": [*(f"Step {number}" for number in shown), "Total"],
+        "rows": [
+            [visible(name), *(f"{counts[name]:,}" for counts in shown.values()), f"{tally.total(name):,}"]
+            for name in names
+        ],
     }
 
 

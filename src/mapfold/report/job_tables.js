@@ -87,7 +87,7 @@ function tableSection(title, pageSize, columnsOf, itemsOf) {
 function countersSection() {
   const figure = (title, at) => ({ title, class: "number", cell: (row) => row[at + 1] });
   const name = { title: "Name", class: "mono wraps", cell: (row) => row[0] };
-  return tableSection("Counters", 14, () => [name, ...job.counters.columns.map(figure)], () => job.counters.rows);
+  return tableSection("Counters", 12, () => [name, ...job.counters.columns.map(figure)], () => job.counters.rows);
 }
 
 function skippedSection() {

@@ -9,7 +9,7 @@ from mapfold.report.progress import Display, percent, status
 from mapfold.report.tally import Tally
 from mapfold.report.wording import visible
 
-_CELL = '<td style="text-align:left;padding:2px 12px 2px 0">'
+_CELL = '<td style="text-align:left;white-space:pre-line;padding:2px 12px 2px 0">'
 
 
 def _table(rows: list[tuple[str, ...]]) -> str:

@@ -50,11 +50,10 @@ class Display(ABC):
     def finish(self, tally: Tally) -> None:
         """Leave the last word. The driver reports a failure itself."""
         if tally.ended and tally.ended.outcome == "succeeded":
-            lines = [
-                summary.headline(tally),
-                *(f"  {label:8} {text}" for label, text in summary.facts(tally)),
-            ]
-            self.say(visible("\n".join(lines)) + "\n")
+            facts = (
+                f"  {label:9}{text}".replace("\n", "\n" + " " * 11) for label, text in summary.facts(tally)
+            )
+            self.say(visible("\n".join([summary.headline(tally), *facts])) + "\n")
 
 
 class Lines(Display):

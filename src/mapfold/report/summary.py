@@ -1,11 +1,13 @@
 """The few lines that sum a job up, on the terminal and in the report."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from mapfold.report.tally import Phase, Tally
-from mapfold.report.wording import count, duration, size
+from mapfold.report.wording import count, duration, size, whereabouts
 
-REMEDY = "shrink it with a combiner or aggregate(), or spread it by salting the key"
+_REMEDY = "shrink it with a combiner or aggregate(), or spread it by salting the key"
+_SKIPS_SHOWN = 3
 _FEWEST_HOT_VALUES = 100
 _FEWEST_SKEWED_RECORDS = 10_000
 
@@ -46,13 +48,19 @@ def skew(phase: Phase) -> str | None:
         usual = (total - hot.values) / max(groups - 1, 1)
         if hot.values >= max(_FEWEST_HOT_VALUES, 4 * usual, total * min(0.2, 1 / len(sizes))):
             share = f"{hot.values / total:.0%} of the input to {phase.shape.name}"
-            return f"hot key {hot.key} has {hot.values:,} values, {share}: {REMEDY}"
+            return f"hot key {hot.key} has {hot.values:,} values, {share}:\n{_REMEDY}"
     largest = max(sizes, key=sizes.__getitem__)
     others = (total - sizes[largest]) / max(len(sizes) - 1, 1)
     if len(sizes) > 1 and sizes[largest] >= max(_FEWEST_SKEWED_RECORDS, 3 * others):
         share = f"{sizes[largest] / total:.0%} of the input to {phase.shape.name}"
         return f"partition {largest} of {len(sizes):,} has {share}"
     return None
+
+
+def _skips(tally: Tally) -> Iterator[str]:
+    for phase in tally.phases:
+        for _, output in sorted(phase.outputs.items()):
+            yield from (f"{whereabouts(skip.place)}: {skip.error:.200}" for skip in output.skipped)
 
 
 def facts(tally: Tally) -> Iterator[tuple[str, str]]:
@@ -72,5 +80,8 @@ def facts(tally: Tally) -> Iterator[tuple[str, str]]:
     yield "work", ", ".join(work)
     if skipped := tally.total("skipped_records"):
         listed = "; `mapfold report` lists each" if tally.job.output else ""
-        yield "skipped", count(skipped, "bad record") + listed
+        yield (
+            "skipped",
+            "\n".join([count(skipped, "bad record") + listed, *islice(_skips(tally), _SKIPS_SHOWN)]),
+        )
     yield from (("skew", text) for phase in tally.phases if (text := skew(phase)))

@@ -53,6 +53,8 @@ def whereabouts(place: Place | None) -> str:
     if place.key is not None:
         return f"key {place.key}"
     near = "" if place.exact else "at or after "
-    if place.path is not None:
-        return place.path + ("" if place.position is None else f", {near}position {place.position:,}")
-    return "" if place.ordinal is None else f"{near}record {place.ordinal:,} of the task"
+    if place.position is not None:
+        spot = f"{near}position {place.position:,}"
+    else:
+        spot = "" if place.ordinal is None else f"{near}record {place.ordinal:,} of the task"
+    return ", ".join(filter(None, [place.path, spot]))
