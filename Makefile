@@ -1,5 +1,7 @@
 # Every target sets up what it needs, in .venv and .tools.
 PYTHON ?= python3
+# Without cached bytecode, each of the hundreds of processes that tests start compiles mapfold again.
+unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 

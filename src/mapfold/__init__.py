@@ -55,6 +55,8 @@ if not TYPE_CHECKING:
         """Names load when first used, so that a worker never imports the driver, nor the driver NumPy."""
         for home, names in _HOMES.items():
             if name in names.split():
+                if home == "sources":  # a job is coming: its first worker loads while this process does
+                    __import__("mapfold.backends.launcher", fromlist=["prestart"]).prestart()
                 globals()[name] = value = getattr(__import__(f"mapfold.{home}", fromlist=[name]), name)
                 return value
         raise AttributeError(f"module 'mapfold' has no attribute {name!r}")

@@ -4,7 +4,6 @@ used."""
 import heapq
 import marshal
 import os
-import tempfile
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -59,6 +58,8 @@ class LargeValues(Sequence[Any]):
             self._starts.append(self._starts[-1] + stop - start)
 
     def _store(self, piece: Column) -> tuple[int, int]:
+        import tempfile
+
         self._file = self._file or tempfile.TemporaryFile(dir=self._folder)  # noqa: SIM115
         offset, length = self._file.tell(), self._file.write(marshal.dumps(piece.pack(), 2))
         self._file.flush()
