@@ -48,7 +48,7 @@ def test_damage_fails_by_name_and_cannot_be_skipped(packed):
     def flipped(at):
         return good[:at] + bytes([good[at] ^ 0x55]) + good[at + 1 :]
 
-    middle, checksum = len(good) // 2, len(good) - {".GZ": 6, ".BZ2": 3, ".XZ": 10, ".ZST": 2}[packed.suffix]
+    middle, checksum = len(good) // 2, len(good) - {".GZ": 6, ".XZ": 10}.get(packed.suffix, 3)
     cut = [good[:middle], good[:-4], good[:-1], good[:3], good + good[:5]]
     for bad in [*cut, flipped(middle), flipped(checksum), good + flipped(0), good + flipped(20), TEXT]:
         with pytest.raises(DataError, match=rf"{packed.name} is (truncated|corrupt)"):

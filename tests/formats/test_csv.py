@@ -35,7 +35,7 @@ def serial(text, delimiter):
     return found
 
 
-@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@settings(max_examples=400)
 @given(rows=st.lists(row, max_size=8), delimiter=st.sampled_from(",;§"), **small_reads)
 def test_any_split_gives_the_serial_read(tmp_path_factory, rows, delimiter, split_size, block_size, look):
     text = f'"x\n"{delimiter}y\n' + "".join(a + delimiter + b + end for a, b, end in rows)
@@ -45,7 +45,7 @@ def test_any_split_gives_the_serial_read(tmp_path_factory, rows, delimiter, spli
         assert records(source, split_size) == [row for _, row in serial(text, delimiter)]
 
 
-@settings(derandomize=True, max_examples=400, deadline=None, database=None)
+@settings(max_examples=400)
 @given(body=st.text('aa""\n,', max_size=20), **small_reads)
 def test_what_a_serial_read_refuses_never_passes(tmp_path_factory, body, split_size, block_size, look):
     source = CsvSource(saved(tmp_path_factory.getbasetemp() / "any.csv", "x,y\n" + body), ",")

@@ -19,7 +19,7 @@ values = st.recursive(
 )
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(max_examples=150)
 @given(st.lists(values, max_size=5), st.integers(1, 60))
 def test_what_is_written_is_read_back_as_json_would(tmp_path_factory, written, split_size):
     path = saved(tmp_path_factory.getbasetemp() / "part-m-00000.jsonl", JsonlSink().encode(written))

@@ -2,8 +2,12 @@ import gzip
 import io
 import os
 import tarfile
+import tempfile
+from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from reading import placed, records, saved
 
 from mapfold.errors import DataError, UsageError
@@ -70,15 +74,35 @@ def test_what_is_refused(folder, paths, message):
         TextSource(paths).survey()
 
 
-def test_large_files_are_cut_evenly_and_small_ones_packed(tmp_path):
-    for name, size in {"a": 30, "b": 30, "c": 30, "d": 30, "e": 210, "f": 0, "g.gz": 210}.items():
-        saved(tmp_path / name, "x" * size)
+@pytest.mark.parametrize(
+    ("sizes", "suffix", "expected"),
+    [
+        ([2400], "", [[800], [800], [800]]),
+        ([300, 300, 1400], "", [[300, 300, 400], [1000]]),
+        ([1010, 990, 1020, 980], "", [[1010], [990], [1020], [980]]),
+        ([1100, 900], "", [[1000], [100, 900]]),
+        ([0, 100, 140, 3000, 200, 60], ".gz", [[0, 100, 140], [3000], [200, 60]]),
+    ],
+)
+def test_splits_are_even_and_prefer_the_edges_of_files(tmp_path, sizes, suffix, expected):
+    for number, size in enumerate(sizes):
+        saved(tmp_path / f"{number}{suffix}", "x" * size)
 
     def shape(source):
-        return [[piece.size for piece in split] for split in source.survey().splits(100)]
+        return [[piece.size for piece in split] for split in source.survey().splits(1000)]
 
-    assert shape(TextSource(tmp_path)) == [[30, 30, 30], [30], [70], [70], [70], [0], [210]]
-    assert shape(TextSource(tmp_path, split=False)) == [[30], [30], [30], [30], [210], [0], [210]]
+    assert shape(TextSource(tmp_path)) == expected
+    assert shape(TextSource(tmp_path, split=False)) == [[size] for size in sizes]
+
+
+@given(st.lists(st.tuples(st.integers(0, 60), st.booleans()), max_size=6), st.integers(1, 400))
+def test_any_mix_of_files_is_read_once_in_order(files, split_size):
+    with tempfile.TemporaryDirectory() as folder:
+        for number, (count, packed) in enumerate(files):
+            text = "".join(f"{number} {line}\n" for line in range(count)).encode()
+            saved(Path(folder, f"{number}{'.gz' * packed}"), gzip.compress(text) if packed else text)
+        expected = [f"{number} {line}" for number, (count, _) in enumerate(files) for line in range(count)]
+        assert records(TextSource(folder), split_size) == expected
 
 
 def test_nothing_to_read_is_one_empty_split(tmp_path):

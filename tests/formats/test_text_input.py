@@ -14,7 +14,7 @@ from mapfold.formats.base import BadRecord
 from mapfold.formats.text import TextSource
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(max_examples=300)
 @given(
     text=st.text("ab\r\n\r\né\u2028\x0b\x85", max_size=40),
     bom=st.sampled_from(["", "\ufeff"]),

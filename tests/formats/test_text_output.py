@@ -46,13 +46,13 @@ def test_what_is_not_a_line_names_jsonl(bad):
     assert failure.value.index == 1
 
 
-@settings(derandomize=True, max_examples=300, deadline=None, database=None)
+@settings(max_examples=300)
 @given(st.one_of([st.lists(kind, max_size=4) for kind in like_records]))
 def test_bulk_formatting_equals_one_record_at_a_time(records):
     assert outcome(records) == outcome([*records, Encoded(b"")])
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(max_examples=150)
 @given(
     st.lists(
         st.tuples(words, st.integers(-(2**63), 2**63 - 1), words.map(str.encode)), min_size=1, max_size=3

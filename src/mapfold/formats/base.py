@@ -101,7 +101,7 @@ class LineSink(Sink):
     def encode_fields(self, fields: Sequence[Any]) -> memoryview | None:
         """Like `encode`, for tuples given as one Arrow array a field; `None` where that gains nothing.
 
-        The arrays are `large_string`, `large_binary` or `int64`, and have no nulls.
+        The arrays are `large_string`, `large_binary` or `int64`, with no nulls. Nested tuples come spread.
         """
         return None
 

@@ -33,7 +33,7 @@ class BinarySource(ParsedFiles):
                 records = list(struct.unpack_from(f"{size}s" * count, raw))
                 yield Block(records, path, partial(range, start, offset, size))
             if extra:
-                why = f"the last record has {extra} bytes, not {size}: a truncated file, or the wrong record_size"
+                why = f"the last record has {extra} bytes, not {size}: truncated, or a wrong record_size"
                 yield BadRecord(why, path, offset, short(raw[-extra:][:80]))
 
 

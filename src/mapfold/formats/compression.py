@@ -1,19 +1,21 @@
-"""gzip, bz2, xz and zstd. A codec's library is imported when it is first needed."""
+"""gzip, bz2, xz, zstd and Hadoop's deflate. A codec's library is imported when it is first needed."""
 
 import io
 import sys
 from collections.abc import Callable
-from typing import IO, Any, cast
+from typing import IO, Any
 
 from mapfold.errors import DataError
 from mapfold.formats.base import BLOCK_SIZE
+from mapfold.formats.paths import WEB
 
-SUFFIXES = {"gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst"}
+SUFFIXES = {"gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst", "deflate": ".deflate"}
 CODECS = {suffix[1:]: codec for codec, suffix in SUFFIXES.items()} | {codec: codec for codec in SUFFIXES}
 
 
 def codec_of(path: str) -> str | None:
-    return CODECS.get(path.rpartition(".")[2].lower())
+    name = path.partition("?")[0] if path.startswith(WEB) else path
+    return CODECS.get(name.rpartition(".")[2].lower())
 
 
 def _zstd() -> Any:
@@ -24,30 +26,54 @@ def _zstd() -> Any:
     return zstd
 
 
-def compressing(file: IO[bytes], codec: str) -> IO[bytes]:
-    """A writer onto `file`, which it does not close. The same records give the same bytes."""
-    if codec == "gzip":
-        from isal.igzip import IGzipFile
+def _compressor(codec: str) -> Any:
+    if codec in ("gzip", "deflate"):
+        from isal import isal_zlib
 
-        return cast(IO[bytes], IGzipFile("", "wb", fileobj=file, mtime=0))  # type: ignore[no-untyped-call]
+        return isal_zlib.compressobj(wbits=31 if codec == "gzip" else 15)
     if codec == "bz2":
         import bz2
 
-        return bz2.BZ2File(file, "wb")
+        return bz2.BZ2Compressor()
     if codec == "xz":
         import lzma
 
-        return lzma.LZMAFile(file, "wb", preset=2)  # the default needs 94 MB, a small worker's whole share
+        return lzma.LZMACompressor(preset=2)  # the default needs 94 MB, a small worker's whole share
     zstd = _zstd()
-    return cast(IO[bytes], zstd.ZstdFile(file, "wb", options={zstd.CompressionParameter.checksum_flag: 1}))
+    return zstd.ZstdCompressor(options={zstd.CompressionParameter.checksum_flag: 1})
+
+
+class Compressing(io.RawIOBase):
+    """A writer onto `file`, which it does not close."""
+
+    def __init__(self, file: IO[bytes], codec: str) -> None:
+        self._file, self._stream = file, _compressor(codec)
+        self._offset = 0
+
+    def writable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._offset
+
+    def write(self, data: Any) -> int:
+        self._file.write(self._stream.compress(data))
+        self._offset += len(data)
+        return len(data)
+
+    def close(self) -> None:
+        if not self.closed:
+            super().close()
+            self._file.write(self._stream.flush())
 
 
 def _decompressor(codec: str) -> tuple[Callable[[], Any], Any]:
     """What makes a decompressor for one stream, and what that raises for bad data."""
-    if codec == "gzip":
+    if codec in ("gzip", "deflate"):
         from isal import igzip_lib
 
-        return lambda: igzip_lib.IgzipDecompressor(flag=igzip_lib.DECOMP_GZIP), igzip_lib.IsalError
+        flag = igzip_lib.DECOMP_GZIP if codec == "gzip" else igzip_lib.DECOMP_ZLIB
+        return lambda: igzip_lib.IgzipDecompressor(flag=flag), igzip_lib.IsalError
     if codec == "bz2":
         import bz2
 

@@ -175,8 +175,8 @@ class CsvSource(LineSource):
         if len(row) != len(layout.names):
             raise ValueError(
                 f"the row has {len(row)} fields and the header has {len(layout.names)}, "
-                f"with {layout.delimiter!r} as the separator: mend the row, or drop it with skip_bad_records=; "
-                f"name another separator with delimiter=; or {TITLE_ADVICE}"
+                f"cut at {layout.delimiter!r}: mend the row or drop it with skip_bad_records=, "
+                f"name another separator with delimiter=, or {TITLE_ADVICE}"
             )
         return dict(zip(layout.names, row, strict=True))
 

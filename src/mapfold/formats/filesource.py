@@ -1,11 +1,12 @@
 """What every source of files shares: listing, cutting, packing, and noticing that a file has changed."""
 
 import io
+import math
 import os
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import IO, Any, Self, TypeVar, cast
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ TO_THE_END = 1 << 62
 # Opening a file takes time however small it is, so a split holds only so many.
 MOST_LOCAL_FILES = 2048
 MOST_REMOTE_FILES = 64
+_SLOP = 0.1  # this share of a split is not worth a task of its own
 
 
 class Piece(Struct, frozen=True):
@@ -139,29 +141,50 @@ class FileSource(Source):
         return tuple(host for host, _ in held.most_common(3))
 
     def splits(self, split_size: int) -> list[Split]:
-        splits: list[list[Piece]] = []
-        room = 0  # in the last split
-        for file in self._listed():
-            weight = self.weight(file)
-            many_blocks = len(self._homes.get(file.path, ())) > 1
-            if self._split and (weight > split_size or many_blocks) and file.size and self.can_cut(file):
-                splits += ([piece] for piece in self._cut(file, max(1, split_size * file.size // weight)))
-                room = 0
-                continue
-            most = MOST_REMOTE_FILES if is_url(file.path) else MOST_LOCAL_FILES
-            if not self._split or weight > room or len(splits[-1]) >= most:
-                splits.append([])
-                room = split_size
-            splits[-1].append(Piece(file))
-            room -= weight
-        return [tuple(split) for split in splits] or [()]
+        files = self._listed()
+        if not self._split:
+            return [(Piece(file),) for file in files] or [()]
 
-    def _cut(self, file: InputFile, length: int) -> list[Piece]:
-        """Equal pieces of at most `length` bytes, none of which spans two HDFS blocks."""
-        edges = [offset for offset, _ in self._homes.get(file.path, ())] or [0]
+        def follows_blocks(file: InputFile) -> bool:
+            blocks = len(self._homes.get(file.path, ()))
+            return (blocks > 1 or (blocks == 1 and 2 * file.size > split_size)) and self.can_cut(file)
+
+        splits: list[Split] = []
+        for by_block, run in groupby(files, follows_blocks):
+            if by_block:
+                splits += ((piece,) for file in run for piece in self._block_pieces(file, split_size))
+            else:
+                splits += self._even_splits(list(run), split_size)
+        return splits or [()]
+
+    def _even_splits(self, files: list[InputFile], split_size: int) -> list[Split]:
+        """The files as one stream, cut into equal shares. A cut near the edge of a file moves to the edge."""
+        splits: list[list[Piece]] = []
+        weights = list(map(self.weight, files))
+        left, near = sum(weights), split_size // 32
+        room = 0  # in the last split
+        for file, weight in zip(files, weights, strict=True):
+            most = MOST_REMOTE_FILES if is_url(file.path) else MOST_LOCAL_FILES
+            done = 0
+            while rest := weight - done:
+                cuttable = rest > room and file.size > 1 and self.can_cut(file)
+                fits = rest <= room or (room > near if cuttable else rest < 2 * room)
+                if not splits or (splits[-1] and not fits) or len(splits[-1]) >= most:
+                    splits.append([])
+                    room = math.ceil(left / max(1, math.ceil(left / split_size - _SLOP)))
+                    continue
+                share = room if cuttable and rest > room + near else rest
+                end = file.size * (done + share) // weight if share < rest else TO_THE_END
+                splits[-1].append(Piece(file, file.size * done // weight, end))
+                done, room, left = done + share, room - share, left - share
+        return [tuple(split) for split in splits]
+
+    def _block_pieces(self, file: InputFile, split_size: int) -> list[Piece]:
+        """Each HDFS block of the file, cut into equal pieces."""
+        length = max(1, split_size * file.size // self.weight(file))
         cuts: list[int] = []
-        for start, end in pairwise([*edges, file.size]):
-            count = -((start - end) // length)
+        for start, end in pairwise([*(offset for offset, _ in self._homes[file.path]), file.size]):
+            count = math.ceil((end - start) / length)
             cuts += (start + (end - start) * index // count for index in range(count))
         return [Piece(file, start, end) for start, end in pairwise([*cuts, TO_THE_END])]
 

@@ -113,7 +113,7 @@ class ParquetSink(Sink):
             pq.ParquetWriter(pa.BufferOutputStream(), self._schema).close()
         except (TypeError, ValueError, pa.ArrowException) as error:
             raise UsageError(
-                'format="parquet" needs schema=: a pyarrow.Schema, or a dict such as {"word": str, "count": int}'
+                'format="parquet" needs schema=: a pyarrow.Schema, or a dict such as {"word": str, "n": int}'
                 + ("" if schema is None else f" ({error})")
             ) from None
         if compression is not None and compression not in CODECS:

@@ -1,13 +1,15 @@
 """Choosing an output format, and opening a part file."""
 
+import errno
 import io
+import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
 from mapfold.errors import UsageError
 from mapfold.formats.base import BLOCK_SIZE, Sink
-from mapfold.formats.compression import CODECS, SUFFIXES, compressing
+from mapfold.formats.compression import CODECS, SUFFIXES, Compressing
 from mapfold.formats.paths import is_url
 from mapfold.formats.text import TextSink
 
@@ -52,6 +54,16 @@ def sink_for(format: object, schema: Any, compression: object) -> tuple[Sink, st
     return sink, codec, sink.suffix + SUFFIXES[codec]
 
 
+def part_size(path: str) -> int:
+    if not is_url(path):
+        return os.path.getsize(path)
+    from mapfold.formats.store import Store
+
+    if entry := Store(path).info(path):
+        return entry.file.size
+    raise FileNotFoundError(errno.ENOENT, "the part has gone", path)
+
+
 @contextmanager
 def open_part(path: str, compression: str | None, scratch: str | None = None) -> Iterator[IO[bytes]]:
     """A binary file to write. A sink may close it, as a `TextIOWrapper` does when it is dropped.
@@ -66,5 +78,5 @@ def open_part(path: str, compression: str | None, scratch: str | None = None) ->
         else:
             file = stack.enter_context(open(path, "wb", buffering=BLOCK_SIZE))
         if compression:
-            file = stack.enter_context(io.BufferedWriter(compressing(file, compression), BLOCK_SIZE))
+            file = stack.enter_context(io.BufferedWriter(Compressing(file, compression), BLOCK_SIZE))
         yield file

@@ -3,6 +3,7 @@
 import errno
 import io
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -31,6 +32,7 @@ _VERSION_KEYS = (
     "last_modified",
     "Last-Modified",
 )
+_QUERY = re.compile(r"\?\S+=\S+")  # of a request that an error quotes; it may hold a token
 _UPLOAD_PART = 8 << 20
 _MOST_UPLOAD_PARTS = 9000  # S3 allows 10,000
 
@@ -62,7 +64,7 @@ def _as_os_error(url: str) -> Iterator[None]:
             raise OSError(errno.EIO, str(error.__cause__), url) from error
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
     except Exception as error:  # each client library has failures of its own
-        why = str(error).strip().partition("\n")[0] or type(error).__name__
+        why = _QUERY.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
         raise OSError(errno.EACCES if isinstance(error, PermissionError) else errno.EIO, why, url) from error
 
 

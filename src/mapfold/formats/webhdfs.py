@@ -6,8 +6,12 @@ and keeps going back to a data node that has died.
 
 import getpass
 import os
+import socket
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
+from itertools import count
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
@@ -15,7 +19,16 @@ import requests
 from fsspec.implementations.webhdfs import WebHDFS
 
 _TIMEOUT = (10, 120)  # seconds to connect, and of silence
-_DATA_NODES_TRIED = 4
+_TRIES = 4
+_PICKS_BEFORE_ANY = 20
+_SHUN_SECONDS = 60
+
+
+def _address_of(host: str) -> str:
+    """The name node sends clients to a host name, but excludes data nodes by address."""
+    with suppress(OSError):
+        return socket.gethostbyname(host)
+    return host
 
 
 class WebHdfs(WebHDFS):  # type: ignore[misc]
@@ -24,6 +37,7 @@ class WebHdfs(WebHDFS):  # type: ignore[misc]
             options["user"] = os.environ.get("HADOOP_USER_NAME") or getpass.getuser()
         super().__init__(host, port, **options)
         self.session.request = partial(self.session.request, timeout=_TIMEOUT)
+        self._shunned: dict[tuple[str, int | None], float] = {}  # data nodes that did not answer
 
     @classmethod
     def at(cls, root: str) -> "WebHdfs":
@@ -37,23 +51,38 @@ class WebHdfs(WebHDFS):  # type: ignore[misc]
         self, send: Callable[[str], requests.Response], op: str, method: str, path: str, **options: Any
     ) -> bytes:
         """The name node picks the data node, and for ten minutes it may pick a dead one."""
-        failed: list[str] = []
-        while True:
-            reply = self._call(op, method, path, redirect=False, **options)
-            if "Location" not in reply.headers:  # an HttpFS gateway answers a read itself
-                return bytes(reply.content)
-            location = reply.headers["Location"]
+        failures = 0
+        for pick in count(1):
+            shunned = {node for node, until in self._shunned.copy().items() if until > time.monotonic()}
+            if pick % _PICKS_BEFORE_ANY == 0:  # there may be no other
+                shunned = set()
+            # With every holder of a block excluded the name node fails, so every other pick is left free.
+            excluded = ",".join(_address_of(host) for host, _ in shunned) if pick % 2 else ""
             try:
-                reply = send(self._apply_proxy(location))
+                reply = self._call(
+                    op, method, path, redirect=False, excludedatanodes=excluded or None, **options
+                )
+            except RuntimeError:
+                if excluded:
+                    continue
+                raise
+            if "Location" not in reply.headers:  # an HttpFS gateway answers a read itself
+                break
+            location = urlsplit(reply.headers["Location"])
+            if (node := (location.hostname or "", location.port)) in shunned:
+                continue
+            try:
+                reply = send(self._apply_proxy(location.geturl()))
                 reply.raise_for_status()
-                return bytes(reply.content)
+                break
             except requests.RequestException as error:
-                failed.append(urlsplit(location).hostname or "")
-                if len(failed) == _DATA_NODES_TRIED:
+                if error.response is None:
+                    self._shunned[node] = time.monotonic() + _SHUN_SECONDS
+                if (failures := failures + 1) == _TRIES:
                     # Not the error's own text: its URL may hold a delegation token.
                     why = type(error).__name__ if error.response is None else error.response.text[:400]
-                    raise OSError(f"the data nodes {', '.join(sorted(set(failed)))} failed: {why}") from None
-                options["excludedatanodes"] = ",".join(sorted(set(failed)))
+                    raise OSError(f"the data node {location.netloc} failed: {why}") from None
+        return bytes(reply.content)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None) -> bytes:
         length = None if end is None else end - (start or 0)

@@ -114,13 +114,24 @@ class _Attempt:
         self._budget = Budget(site.memory)
         self._run_numbers = count()
         self._reduce_side: ReduceSide | None = None
-        self._steps = [_step_of(transform) for transform in self._stage.transforms]
+        self._in_blocks = any(transform.kind.endswith("blocks") for transform in self._stage.transforms)
+        self._steps: list[Any] = []
+        if self._in_blocks:
+            from mapfold.tasks.blocks import BlockStep
+
+            self._steps += (BlockStep(n, job, task, site, activity) for n in range(len(self._stage.transforms)))
+        else:
+            self._steps += map(_step_of, self._stage.transforms)
         self._reduced: int | None = None  # what the reducer yielded, if that is not simply the output
 
     def run(self) -> Output:
         started, output = perf_counter(), self._stage.output
         made = self._to_part(output) if isinstance(output, ToPart) else self._to_run(output)
         self._count(made["records"])
+        if self._in_blocks:
+            from mapfold.tasks.blocks import count_blocks
+
+            made["records"] = count_blocks(self._steps, self._stage, self._activity)
         return Output(
             **made,
             counters=self._counters(),
@@ -171,7 +182,7 @@ class _Attempt:
             }
 
     def _to_part(self, output: ToPart) -> dict[str, Any]:
-        from mapfold.formats.sinks import open_part
+        from mapfold.formats.sinks import open_part, part_size
 
         sink, part = load(output.sink), self._task.part
         after_shuffle = isinstance(self._stage.input, FromShuffle)
@@ -195,7 +206,7 @@ class _Attempt:
         return {
             "part": part,
             "records": records,
-            "bytes": os.path.getsize(part),
+            "bytes": part_size(part),
             "checksum": checksum_of(part),
         }
 

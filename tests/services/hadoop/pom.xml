@@ -32,6 +32,12 @@
           <artifactId>hadoop-client-minicluster</artifactId>
           <version>${hadoop.version}</version>
         </dependency>
+        <!-- WebHDFS needs it, and the JDK no longer has it. -->
+        <dependency>
+          <groupId>javax.xml.bind</groupId>
+          <artifactId>jaxb-api</artifactId>
+          <version>2.3.1</version>
+        </dependency>
       </dependencies>
     </profile>
   </profiles>

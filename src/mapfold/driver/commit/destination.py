@@ -14,7 +14,7 @@ from mapfold.settings import switch
 SUCCESS = "_SUCCESS"
 # What a job leaves, here or on Hadoop, and what a file browser adds. Anything else is the user's own.
 _LEFT_BY_A_JOB = re.compile(
-    rf"\.?part-([mr]-)?[0-9]{{5,}}.*|\.?{SUCCESS}(\.crc)?|{re.escape(LOG_FOLDER)}/|\.DS_Store"
+    rf"\.?part-([mr]-)?[0-9]{{5,}}[^/]*|\.?{SUCCESS}(\.crc)?|{re.escape(LOG_FOLDER)}/|\.DS_Store"
 )
 
 

@@ -1,0 +1,91 @@
+import os
+from pathlib import Path
+
+import pytest
+from outputs import CommitRules, finish, killed_at_each_step, lines, opened
+from reading import saved
+
+from mapfold.driver import commit
+from mapfold.driver.commit import local
+from mapfold.errors import UsageError
+
+
+class TestLocalFolder(CommitRules):
+    @pytest.fixture
+    def base(self, tmp_path):
+        return tmp_path
+
+    @pytest.fixture
+    def put(self):
+        return lambda path, data: saved(Path(path), data)
+
+    @pytest.fixture
+    def tree(self, base):
+        return lambda: sorted(
+            str(p.relative_to(base)) for p in base.rglob("*") if p.is_file() or not os.listdir(p)
+        )
+
+
+def disk_steps():
+    return [(os, "rename"), (os, "unlink"), (os, "rmdir"), (local, "_exchange")]
+
+
+def without_exchange():
+    local._exchange = lambda *_: False
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_kill_at_any_step_leaves_one_whole_output(tmp_path):
+    out = tmp_path / "out"
+    for _ in killed_at_each_step(out, disk_steps, "fork"):
+        assert lines(out) in (["old"] * 3, ["new"] * 2)
+        assert (out / "_SUCCESS").exists()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_where_folders_cannot_be_swapped_the_next_job_undoes_half_a_swap(tmp_path):
+    out = tmp_path / "out"
+    assert sum(not out.exists() for _ in killed_at_each_step(out, disk_steps, "fork", without_exchange)) == 1
+
+
+def test_overlap_through_links(tmp_path):
+    out = tmp_path / "out"
+    finish(opened(out), "a")
+    (tmp_path / "folder").symlink_to(out)
+    (tmp_path / "file").symlink_to(out / "part-r-00000")
+    for output, source in [("folder", "out"), ("out", "folder/part-r-00000"), ("out", "file"), (".", "out")]:
+        with pytest.raises(UsageError, match="overlaps the input"):
+            opened(tmp_path / output, overwrite=True, inputs=[str(tmp_path / source)])
+    assert lines(out) == ["a"]
+
+
+def test_an_empty_folder_behind_a_link_is_replaced_and_stays_private(tmp_path):
+    (tmp_path / "real").mkdir(mode=0o700)
+    (tmp_path / "link").symlink_to("real")
+    with pytest.raises(UsageError, match="already exists"):
+        opened(tmp_path / "link")
+    finish(opened(tmp_path / "link", overwrite=True), "a")
+    assert (tmp_path / "link").is_symlink()
+    assert (lines(tmp_path / "real"), (tmp_path / "real").stat().st_mode & 0o777) == (["a"], 0o700)
+    assert commit.canonical(tmp_path / "link") == str(tmp_path / "real")
+
+
+def test_folders_above_the_output_are_made_and_a_failure_removes_them(tmp_path):
+    out = tmp_path / "a/b" / ("long" * 63)
+    opened(out).abandon(keep=True)
+    assert os.listdir(tmp_path) == []
+    finish(opened(out), "a")
+    assert os.listdir(out.parent) == [out.name]
+
+
+def test_an_output_that_cannot_be_made(tmp_path):
+    with pytest.raises(UsageError, match=r"cannot write to the output .*file/out"):
+        opened(saved(tmp_path / "file", "") / "out")
+
+
+def test_a_planted_staging_folder_is_not_followed(tmp_path):
+    mine = saved(tmp_path / "mine/parts/precious", "x")
+    os.symlink(tmp_path / "mine", local.LocalFolder(str(tmp_path / "out")).staging)
+    with pytest.raises(UsageError, match="is a link"):
+        opened(tmp_path / "out")
+    assert mine.exists()

@@ -1,0 +1,45 @@
+import pytest
+from outputs import lines, opened
+
+from mapfold.errors import UsageError
+from mapfold.formats.text import TextSource
+
+pytestmark = pytest.mark.services
+
+
+def test_a_listing_of_several_pages(s3):
+    names = [f"{number:04}" for number in range(1100)]
+    s3.pipe({f"bucket/many/{name}": name.encode() for name in names}, batch_size=16)
+    for pattern in ("s3://bucket/many", "s3://bucket/many/*"):
+        source = TextSource(pattern).survey()
+        assert source.paths()[1:] == [f"s3://bucket/many/{name}" for name in names]
+        assert len(source.splits(1 << 30)) > 10
+
+
+def test_a_folder_marker_is_no_file(s3):
+    s3.call_s3("put_object", Bucket="bucket", Key="marked/", Body=b"")
+    s3.pipe_file("bucket/marked/a", b"a")
+    assert TextSource("s3://bucket/marked/").survey().paths()[1:] == ["s3://bucket/marked/a"]
+    assert lines("s3a://bucket/marked/*") == ["a"]
+
+
+def test_a_missing_bucket_is_refused_and_not_made(s3):
+    with pytest.raises(UsageError, match="there is no bucket s3://nowhere"):
+        opened("s3://nowhere/out")
+    with pytest.raises(UsageError, match="no file matches"):
+        lines("s3://nowhere/in")
+    with pytest.raises(UsageError, match="a folder inside s3://bucket"):
+        opened("s3://bucket/")
+    assert s3.ls("") == ["bucket"]
+
+
+def test_wrong_keys_are_not_taken_for_a_missing_file(s3, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "wrong")
+    s3.clear_instance_cache()
+    try:
+        with pytest.raises(UsageError, match="cannot read the input s3://bucket/ready: Forbidden"):
+            lines("s3://bucket/ready")
+        with pytest.raises(UsageError, match="cannot write to the output s3://bucket/out: Forbidden"):
+            opened("s3://bucket/out")
+    finally:
+        s3.clear_instance_cache()
