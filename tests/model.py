@@ -82,7 +82,7 @@ values = st.recursive(
     lambda inner: (
         st.lists(inner, max_size=3)
         | st.lists(inner, max_size=3).map(tuple)
-        | st.dictionaries(st.integers(), inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["a", "b", 1]), inner, max_size=2)
     ),
     max_leaves=5,
 )

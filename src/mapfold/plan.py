@@ -11,7 +11,7 @@ from mapfold.shipping import Shipped
 class Transform(Struct, frozen=True):
     """A step that needs no shuffle."""
 
-    kind: Literal["flat_map", "map", "filter", "batch", "map_partitions"]
+    kind: Literal["flat_map", "map", "filter", "batch", "map_partitions", "blocks", "combine_blocks"]
     function: Shipped | None = None
     size: int = 0  # of a batch
 
@@ -31,10 +31,16 @@ class Sort(Struct, frozen=True):
     reverse: bool = False
 
 
+class Blocks(Struct, frozen=True):
+    """The records cross as whole columns (see `tasks.blocks`), and the partitioner takes a column of keys."""
+
+    together_until: bytes = b""  # when ordered, keys that agree up to this byte stay in one part
+
+
 class Exchange(Struct, frozen=True):
     """What a shuffle does with the records that cross it."""
 
-    action: Reduce | Aggregate | Sort
+    action: Reduce | Aggregate | Sort | Blocks
     reducers: int | None = None  # the planner fills in the default
     partitioner: Shipped | None = None
     ordered: bool = False

@@ -23,6 +23,7 @@ from mapfold.shuffle.columns import (
     Tuples,
     concat,
 )
+from mapfold.shuffle.flattening import Flattened, named_tuples
 from mapfold.shuffle.snapshots import Snapshot, is_plain_tuple
 from mapfold.shuffle.strings import Strings, narrowed
 
@@ -51,7 +52,7 @@ def columnize(items: list[Any], pickle_key: Pickler | None, depth: int = 0) -> C
         column = _BUILDERS[kind](items)
     elif kind is Snapshot and pickle_key is None:
         column = Blobs(Strings.of(items), "pickle")
-    elif is_plain_tuple(kind) and depth < _DEEPEST:
+    elif (is_plain_tuple(kind) or issubclass(kind, Flattened)) and depth < _DEEPEST:
         column = _tuples(items, pickle_key, depth)
     elif issubclass(kind, np.generic) and _is_plain_number(kind):
         column = Numbers(np.array(items, kind), "numpy")
@@ -93,14 +94,14 @@ def _tuples(items: list[Any], pickle_key: Pickler | None, depth: int) -> Column 
     lengths = list(map(len, items))
     width = lengths[0]
     if lengths.count(width) != len(items):
-        if min(lengths) > _MOST_FIELDS:
-            return None
-        return _by_class(items, list(map(min, lengths, repeat(_MOST_FIELDS + 1))), pickle_key, depth)
+        return _by_class(items, lengths, pickle_key, depth) if sum(set(lengths)) <= _MOST_FIELDS else None
     if not 0 < width <= _MOST_FIELDS:
         return None
     flat: list[Any] = reduce(iadd, items, [])
     fields = [columnize(flat[field::width], pickle_key, depth + 1) for field in range(width)]
-    return Tuples(fields, b"" if type(items[0]) is tuple else dump_value(type(items[0])))
+    kind = type(items[0])
+    recipe = kind.recipe if issubclass(kind, Flattened) else (named_tuples, kind)
+    return Tuples(fields, b"" if kind is tuple else dump_value(recipe))
 
 
 def _packed(code: str, items: list[Any]) -> Any:

@@ -6,12 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import repeat
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from mapfold.shuffle.flattening import rebuild
 from mapfold.shuffle.strings import Ints, Strings, offsets_of
 
 # A str or bytes is stored after its tag in the key form, so that such a column is its own form.
@@ -152,8 +152,8 @@ class Blobs(Column):
     def objects(self) -> list[Any]:
         if self.kind == "pickle":
             return list(map(pickle.loads, self.strings.tolist()))
-        if self.kind == "bytes":
-            return self.strings.tolist(skip=1)
+        if self.kind in ("bytes", "raw"):  # the latter has no tag
+            return self.strings.tolist(skip=self.kind == "bytes")
         texts = str(self.strings.used()[1:].data, "utf-8", "surrogatepass").split(STR_TAG.decode())
         if len(texts) == len(self):
             return texts
@@ -184,25 +184,25 @@ class Blobs(Column):
 
 
 class Tuples(Column):
-    """Tuples of one length, a column a field. `named` is the pickled class of named tuples."""
+    """Tuples of one length, a column a field. With a pickled `recipe`, the values that it makes of them."""
 
-    def __init__(self, fields: Sequence[Column], named: bytes = b"") -> None:
+    def __init__(self, fields: Sequence[Column], recipe: bytes = b"") -> None:
         self.fields = fields
-        self.named = named
-        self.kind = ("tuple", len(fields), named)
+        self.recipe = recipe
+        self.kind = ("tuple", len(fields), recipe)
 
     def __len__(self) -> int:
         return len(self.fields[0])
 
     def objects(self) -> list[Any]:
-        rows = zip(*[field.objects() for field in self.fields], strict=False)
-        return list(map(tuple.__new__, repeat(pickle.loads(self.named)), rows) if self.named else rows)
+        fields = [field.objects() for field in self.fields]
+        return rebuild(pickle.loads(self.recipe), fields) if self.recipe else list(zip(*fields, strict=False))
 
     def slice(self, start: int, stop: int) -> Column:
-        return Tuples([field.slice(start, stop) for field in self.fields], self.named)
+        return Tuples([field.slice(start, stop) for field in self.fields], self.recipe)
 
     def take(self, rows: Ints) -> Column:
-        return Tuples([field.take(rows) for field in self.fields], self.named)
+        return Tuples([field.take(rows) for field in self.fields], self.recipe)
 
     def nbytes(self) -> int:
         return sum(field.nbytes() for field in self.fields)
@@ -211,7 +211,7 @@ class Tuples(Column):
         return sum(field.row_bytes() for field in self.fields)
 
     def pack(self) -> tuple[Any, ...]:
-        return "Tuples", self.named, *[field.pack() for field in self.fields]
+        return "Tuples", self.recipe, *[field.pack() for field in self.fields]
 
     @classmethod
     def unpacked(cls, *fields: Any) -> Self:
@@ -220,7 +220,7 @@ class Tuples(Column):
     @classmethod
     def joined(cls, parts: Sequence["Tuples"]) -> Column:
         return cls(
-            [concat(field) for field in zip(*[part.fields for part in parts], strict=True)], parts[0].named
+            [concat(field) for field in zip(*[part.fields for part in parts], strict=True)], parts[0].recipe
         )
 
 
@@ -316,20 +316,18 @@ def concat(parts: Sequence[Column]) -> Column:
     return (parts[0] if alike else Mixed).joined(parts)
 
 
-def leaves_of(column: Column) -> list[Column]:
+def leaves_of(column: Column, plain_only: bool = False) -> list[Column]:
     """The fields of tuples, nested ones spread; or else the column itself."""
-    return (
-        [leaf for field in column.fields for leaf in leaves_of(field)]
-        if isinstance(column, Tuples)
-        else [column]
-    )
+    if not isinstance(column, Tuples) or (plain_only and column.recipe):
+        return [column]
+    return [leaf for field in column.fields for leaf in leaves_of(field, plain_only)]
 
 
 def arrow_fields(column: Column) -> list[Any] | None:
     """One Arrow array for each leaf, where all of them are str, bytes or int."""
     from mapfold.shuffle import arrow
 
-    fields: list[Any] = leaves_of(column)
+    fields: list[Any] = leaves_of(column, plain_only=True)
     if any(field.kind not in ("int", "str", "bytes") for field in fields):
         return None
     arrays = [

@@ -1,7 +1,7 @@
 """Many byte strings in one buffer: the layout of key forms, and of str and bytes columns."""
 
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import pairwise, repeat
 from typing import Any, Self
 
 import numpy as np
@@ -11,6 +11,7 @@ Ints = NDArray[Any]
 
 # Up to this many strings Python does the work, so that a tiny job never waits for Arrow to load.
 FEW = 256
+_LARGE = 4096
 
 _FIRST_BYTES = np.array([(1 << 64) - (1 << (64 - 8 * count)) for count in range(9)], np.uint64)
 
@@ -41,10 +42,10 @@ class Strings:
         self.data = data
 
     @classmethod
-    def of(cls, items: Sequence[bytes | bytearray], lead: bytes = b"") -> Self:
+    def of(cls, items: Sequence[bytes | bytearray | memoryview], lead: bytes = b"") -> Self:
         """Each item, after the byte `lead`."""
         lengths = np.fromiter(map(len, items), np.int64, len(items)) + len(lead)
-        return cls(offsets_of(lengths), np.frombuffer(lead + lead.join(items), np.uint8))
+        return cls(offsets_of(lengths), np.frombuffer(lead.join([b"", *items]), np.uint8))
 
     @classmethod
     def of_rows(cls, rows: NDArray[Any]) -> Self:
@@ -66,6 +67,8 @@ class Strings:
 
     def tolist(self, skip: int = 0) -> list[bytes]:
         """Each string, less its first `skip` bytes."""
+        if len(self.used()) > _LARGE * len(self):  # copy each just once
+            return [self.data[start + skip : end].tobytes() for start, end in pairwise(self.offsets.tolist())]
         data, offsets = self.used().tobytes(), self.offsets - self.offsets[0]
         return [
             data[start:end]
@@ -77,7 +80,9 @@ class Strings:
 
     def take(self, rows: Ints) -> "Strings":
         if len(rows) <= FEW:
-            return Strings.of([self[row] for row in rows.tolist()])
+            spans = zip(self.offsets.take(rows).tolist(), self.offsets.take(rows + 1).tolist(), strict=True)
+            data = self.data.data
+            return Strings.of([data[start:end] for start, end in spans])
         from mapfold.shuffle import arrow
 
         return arrow.take(self, rows)

@@ -74,7 +74,8 @@ class LargeValues(Sequence[Any]):
         return unpack(marshal.loads(os.pread(self._file.fileno(), piece[1], piece[0])))
 
     def _objects(self, number: int) -> list[Any]:
-        return self._column(number).objects()
+        self.piece_being_read = self._column(number).objects()  # where the pulse looks for a slow reader
+        return self.piece_being_read
 
     def _between(self, first: int, stop: int) -> Iterator[Any]:
         return chain.from_iterable(map(self._objects, range(first, stop)))

@@ -119,7 +119,9 @@ class _Attempt:
         if self._in_blocks:
             from mapfold.tasks.blocks import BlockStep
 
-            self._steps += (BlockStep(n, job, task, site, activity) for n in range(len(self._stage.transforms)))
+            self._steps += (
+                BlockStep(n, job, task, site, activity) for n in range(len(self._stage.transforms))
+            )
         else:
             self._steps += map(_step_of, self._stage.transforms)
         self._reduced: int | None = None  # what the reducer yielded, if that is not simply the output

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.errors import DataError
-from mapfold.shuffle.columns import Column, Nones, concat
+from mapfold.shuffle.columns import Column, Nones, Numbers, Tuples, concat
 from mapfold.shuffle.groups import Groups, expand
 from mapfold.shuffle.kernels import fold_pairs
 from mapfold.shuffle.keys import form_of
@@ -132,10 +132,10 @@ class BuiltInFold:
         return pairs.regroup(grouping)
 
 
-def _totally_ordered(column: Any) -> bool:
-    if hasattr(column, "fields"):
-        return all(map(_totally_ordered, column.fields))
-    if hasattr(column, "array"):
+def _totally_ordered(column: Column) -> bool:
+    if isinstance(column, Tuples):
+        return not column.recipe and all(map(_totally_ordered, column.fields))
+    if isinstance(column, Numbers):
         return not (column.array != column.array).any()
     return column.kind in ("str", "bytes")
 

@@ -11,12 +11,12 @@ import __future__
 import ast
 import copy
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from types import CellType, CodeType, FunctionType
+from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
-from mapfold.tasks.outlet import PREFIX, Outlet, Shape, is_literal
+from mapfold.tasks.outlet import PREFIX, Outlet, Shape, is_literal, leaves
 
 _INTROSPECTION = {
     "locals",
@@ -34,22 +34,28 @@ _INTROSPECTION = {
 _IS_GENERATOR = 0x20
 _LARGEST_SOURCE = 1 << 18
 _DEEPEST_SHAPE = 3
+_ITEMS = f"{PREFIX}items"
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 
+Lines = tuple[str, ...]
 
-def inline(function: Any, outlet: Outlet, cells: Callable[[], dict[str, CellType]]) -> FunctionType | None:
+
+def inline(function: Any, outlet: Outlet, cells: Callable[[], dict[str, CellType]]) -> Any:
     """`cells` gives the variables that the outlet's code uses, once that code is written."""
+    if type(function) is MethodType and (inlined := inline(function.__func__, outlet, cells)):
+        return MethodType(inlined, function.__self__)
     if type(function) is not FunctionType or not function.__code__.co_flags & _IS_GENERATOR:
         return None
     original = function.__code__
     definition = _definition(original, original.co_filename)
     if definition is None:
         return None
-    definition = copy.deepcopy(definition)
     shape = _shape([statement.value.value for statement in _yields(definition)], iter(range(1 << 30)))
-    _Rewriter(definition, shape, outlet).generic_visit(definition)
+    lines = tuple(outlet.code(shape))
+    bulk = tuple((leaf, tuple(outlet.bulk_code(shape, leaf, _ITEMS) or ())) for leaf in leaves(shape))
     closure = dict(zip(original.co_freevars, function.__closure__ or (), strict=True)) | cells()
-    code = _compile(definition, original, list(closure))
+    closure["_mf_collections"] = CellType(frozenset({list, set, tuple}))
+    code = _compile(definition, original, shape, lines, bulk, tuple(closure))
     inlined = FunctionType(
         code,
         function.__globals__,
@@ -147,7 +153,7 @@ def _fields(shape: Shape, expression: Any) -> Iterator[tuple[str, ast.expr]]:
         yield shape, expression
 
 
-def _parse(lines: list[str], at: ast.AST) -> list[Any]:
+def _parse(lines: Sequence[str], at: ast.AST) -> list[Any]:
     module = ast.parse("\n".join(lines))
     for node in ast.walk(module):
         ast.copy_location(node, at)
@@ -161,8 +167,10 @@ def _assign(name: str, expression: ast.expr) -> ast.stmt:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, definition: ast.FunctionDef, shape: Shape, outlet: Outlet) -> None:
-        self._shape, self._outlet = shape, outlet
+    def __init__(
+        self, definition: ast.FunctionDef, shape: Shape, lines: Lines, bulk: dict[str, Lines]
+    ) -> None:
+        self._shape, self._lines, self._bulk_lines = shape, lines, bulk
         self._uses = [node.id for node in ast.walk(definition) if isinstance(node, ast.Name)]
         declared = [node for node in ast.walk(definition) if isinstance(node, ast.Global | ast.Nonlocal)]
         self._shared = {name for node in declared for name in node.names}
@@ -171,7 +179,7 @@ class _Rewriter(ast.NodeTransformer):
         if not _is_yield(node):
             return node
         assignments = [_assign(*field) for field in _fields(self._shape, node.value.value)]
-        return [*assignments, *_parse(self._outlet.code(self._shape), node)]
+        return [*assignments, *_parse(self._lines, node)]
 
     def visit_For(self, node: Any) -> Any:
         """`for x in items: yield x, same` takes a list, set or tuple of items in one step."""
@@ -179,12 +187,10 @@ class _Rewriter(ast.NodeTransformer):
         self.generic_visit(node)
         if bulk is None:
             return node
-        items = f"{PREFIX}items"
-        self._outlet.names["collections"] = frozenset({list, set, tuple})
-        (choice,) = _parse([f"if _mf_type({items}) in _mf_collections and {items}: pass"], node)
+        (choice,) = _parse([f"if _mf_type({_ITEMS}) in _mf_collections and {_ITEMS}: pass"], node)
         choice.body, choice.orelse = bulk, [node]
-        source, node.iter = node.iter, _parse([items], node.iter)[0].value
-        return [_assign(items, source), choice]
+        source, node.iter = node.iter, _parse([_ITEMS], node.iter)[0].value
+        return [_assign(_ITEMS, source), choice]
 
     def _bulk(self, node: Any) -> list[ast.stmt] | None:
         if (
@@ -201,8 +207,7 @@ class _Rewriter(ast.NodeTransformer):
         varying = [name for name, value in fields if getattr(value, "id", None) == variable]
         if len(varying) != 1 or self._uses.count(variable) != 2 or variable in self._shared:
             return None
-        lines = self._outlet.bulk_code(self._shape, varying[0], f"{PREFIX}items")
-        if lines is None:
+        if not (lines := self._bulk_lines[varying[0]]):
             return None
         return [
             *[_assign(name, value) for name, value in fields if name != varying[0]],
@@ -210,7 +215,17 @@ class _Rewriter(ast.NodeTransformer):
         ]
 
 
-def _compile(definition: ast.FunctionDef, original: CodeType, free: list[str]) -> CodeType:
+@lru_cache(64)
+def _compile(
+    definition: ast.FunctionDef,
+    original: CodeType,
+    shape: Shape,
+    lines: Lines,
+    bulk: tuple[tuple[str, Lines], ...],
+    free: Lines,
+) -> CodeType:
+    definition = copy.deepcopy(definition)
+    _Rewriter(definition, shape, lines, dict(bulk)).generic_visit(definition)
     definition.decorator_list = []
     # The function's own name must go on meaning what it did: the generator, which may call itself.
     scope = "nonlocal" if definition.name in free else "global"

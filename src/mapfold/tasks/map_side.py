@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.errors import DataError
-from mapfold.plan import Aggregate, JobSpec, Reduce, Sort, ToShuffle
+from mapfold.plan import Aggregate, Blocks, JobSpec, Reduce, Sort, ToShuffle
 from mapfold.shipping import load
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Column
@@ -19,6 +19,7 @@ from mapfold.shuffle.spill import Combine, MapBuffer
 from mapfold.shuffle.strings import Ints
 from mapfold.shuffle.values import Feeder
 from mapfold.tasks.activity import Activity
+from mapfold.tasks.blocks import BlockOutlet
 from mapfold.tasks.combining import BuiltInFold, Combiner, accumulating
 from mapfold.tasks.cursor import Batch
 from mapfold.tasks.loops import Call
@@ -38,6 +39,8 @@ def shuffle_outlet(
 ) -> tuple[ShuffleOutlet, list[Call]]:
     """The outlet, and any calls that must come just before it."""
     exchange, action = output.exchange, output.exchange.action
+    if isinstance(action, Blocks):
+        return BlockOutlet(output, run, budget, activity.attempt.task.index), []
     reducers = exchange.reducers or 1
     partition: Callable[[Column], Ints] | None = None
     if exchange.partitioner:

@@ -8,9 +8,10 @@ from typing import Any
 from mapfold.errors import DataError
 from mapfold.shuffle.columnize import repeated, value_column
 from mapfold.shuffle.columns import Column, Tuples
+from mapfold.shuffle.flattening import flattener
 from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.keys import key_column
-from mapfold.shuffle.snapshots import ATOMS, freeze
+from mapfold.shuffle.snapshots import ATOMS
 from mapfold.shuffle.spill import MapBuffer
 from mapfold.tasks.cursor import beginning
 from mapfold.tasks.outlet import Outlet, Shape, is_literal, leaves, source_of
@@ -32,7 +33,7 @@ class PairOutlet(Outlet):
 
     def __init__(self, target_bytes: int, value: str | None = None) -> None:
         super().__init__(target_bytes)
-        self.names |= {"as_pair": _as_pair, "freeze": freeze, "map": map, "flat": ATOMS.issuperset}
+        self.names |= {"as_pair": _as_pair, "freeze": flattener(), "map": map, "flat": ATOMS.issuperset}
         self._fixed_value = value
         self._key: Shape = ""
         self._value: Shape = ""

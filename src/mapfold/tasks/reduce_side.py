@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mapfold.plan import Aggregate, FromShuffle, Reduce, Sort, TaskSpec
+from mapfold.plan import Aggregate, Blocks, FromShuffle, Reduce, Sort, TaskSpec
 from mapfold.protocol import HotKey
 from mapfold.shipping import load
 from mapfold.shuffle.budget import Budget
@@ -71,6 +71,8 @@ class ReduceSide:
                 for chunk in chunks:
                     yield from self._finished(chunk, records_of)
                     del chunk
+            elif isinstance(self._action, Blocks):
+                yield from self._blocks(chunks)
             else:
                 yield from self._grouped(self._action, chunks)
         finally:
@@ -78,6 +80,14 @@ class ReduceSide:
             counters["shuffle_records"] = counters["reduce_input_records"] = merge.records_read
             counters["shuffle_bytes"] = merge.bytes_read
             counters["spilled_records"] += merge.records_spilled
+
+    def _blocks(self, chunks: Iterator[Groups]) -> Iterator[Batch]:
+        last = None
+        for chunk in chunks:
+            self._note_sizes(chunk)
+            self._counters["reduce_input_groups"] -= chunk.keys.slice(0, 1).objects() == last  # it goes on
+            last = chunk.keys.slice(len(chunk) - 1, len(chunk)).objects()
+            yield Batch([chunk])
 
     def _grouped(self, action: Reduce | Aggregate, chunks: Iterator[Groups]) -> Iterator[Batch]:
         kernel = action.fold if isinstance(action, Aggregate) and isinstance(action.fold, str) else None
