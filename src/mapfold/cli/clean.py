@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from mapfold.driver.leftovers import Cleaned, clean_output, clean_scratch
+from mapfold.driver.scratch import output_id
 from mapfold.report.wording import size, visible
 from mapfold.settings import resolve
 
@@ -18,6 +19,7 @@ def _parser() -> argparse.ArgumentParser:
         "output", nargs="?", metavar="OUTPUT", help="the output of one job (default: all jobs)"
     )
     parser.add_argument("--scratch", metavar="FOLDER", help="the `scratch` of jobs that set one")
+    parser.add_argument("--cluster", metavar="ADDRESS", help="also clean the nodes of this Ray cluster")
     return parser
 
 
@@ -31,7 +33,7 @@ def _sentence(cleaned: Cleaned) -> str:
 
 def main(argv: list[str]) -> int:
     options = _parser().parse_args(argv)
-    settings = resolve({"scratch": options.scratch})
+    settings = resolve({"scratch": options.scratch, "cluster": options.cluster})
     if options.output is None:
         results = list(clean_scratch(settings.scratch))
     else:
@@ -40,4 +42,10 @@ def main(argv: list[str]) -> int:
         print(visible(_sentence(cleaned)), file=sys.stderr if cleaned.obstacle else sys.stdout)
     if not results:
         print(visible(f"Nothing to remove in {settings.scratch}"))
+    if settings.cluster:
+        from mapfold.backends import cluster
+
+        job = options.output and output_id(options.output)
+        freed = cluster.clean(settings.cluster, options.scratch and settings.scratch, job)
+        print(f"Removed {size(freed)} from the cluster's nodes")
     return int(any(cleaned.obstacle for cleaned in results))

@@ -40,6 +40,8 @@ class Target(Struct, frozen=True):
     suffix: str = ""
     overwrite: bool = False
     for_later_jobs: bool = False
+    prefix: str | None = None  # of each part's name, in place of part-m- or part-r-
+    empty_parts: bool = True
 
 
 class Finished(Struct, frozen=True):
@@ -220,10 +222,13 @@ class _Job:
         if self._destination:
             kind = "r" if any(shape.kind == "reduce" for shape in plan.shapes) else "m"
             digits = max(5, len(str(len(outputs) - 1)))  # so that names sort in the order of the parts
-            names = [f"part-{kind}-{number:0{digits}}{self._target.suffix}" for number in range(len(outputs))]
-            self._destination.commit(
-                [(output.part or "", name) for output, name in zip(outputs, names, strict=True)], journal.path
-            )
+            prefix, suffix = self._target.prefix or f"part-{kind}-", self._target.suffix
+            parts = [
+                (output.part or "", f"{prefix}{number:0{digits}}{suffix}")
+                for number, output in enumerate(outputs)
+                if output.records or self._target.empty_parts
+            ]
+            self._destination.commit(parts, journal.path)
             self._committed = True
 
     def _close_backend(self, keep_runs: bool) -> None:

@@ -119,7 +119,7 @@ class Resumption:
 
     def _change_of_input(self, feed: Feed) -> str:
         paths = feed.source.paths() if feed.source else ()
-        since = self._earlier.job.started - 0.02  # file times come from a coarser clock
+        since = self._earlier.job.started
         if newer := sorted(
             {path for path in paths if os.path.isfile(path) and os.path.getctime(path) > since}
         ):

@@ -54,8 +54,9 @@ def spooled(stream: IO[bytes], scratch: str) -> Iterator[str]:
                 while chunk := stream.read(1 << 20):
                     size, checksum = size + copy.write(chunk), crc32(chunk, checksum)
         except OSError as error:
-            error.filename = error.filename or f"{arrival.path} (see `scratch`)"
-            raise
+            from mapfold.driver.verdict import as_failure
+
+            raise as_failure(error, arrival.path) from None
         home = claim_folder(scratch, f"{STDIN} {size} {checksum}")
         cleanup.callback(home.remove)
         os.utime(copy.name, (0, 0))

@@ -10,13 +10,26 @@ from mapfold.report.wording import count, size, task_name, visible
 from mapfold.settings import Settings
 from mapfold.tasks.failures import NO_ROOM, no_room_in
 
+# What to try after a failure whose error, in the scheduler's words, starts like this.
+_ADVICE = {
+    "the worker was killed by SIGKILL": (
+        "That is how the system ends a process when it runs out of memory. Your own objects are not counted "
+        "in `memory`: try a lower `memory`, or fewer `workers`."
+    ),
+    "no record was read or yielded": "If it is only slow, raise `timeout`, or call mf.increment as it works.",
+}
+
 
 def failure_report(abort: Abort, plan: Plan) -> str:
     who = "the job" if abort.task is None else task_name(plan.shapes, abort.task)
     lines = [f"{who} {abort.reason}"]
     if abort.place and abort.task:
         lines += _whereabouts(abort.place, plan, abort.task.stage)
-    return visible("\n".join(filter(None, [*lines, abort.traceback.rstrip(), abort.error])))
+    if abort.traceback.startswith("  File"):
+        lines.append("Stack (most recent call last):")
+    lines += [abort.traceback.rstrip(), abort.error]
+    lines += [advice for start, advice in _ADVICE.items() if abort.error.startswith(start)]
+    return visible("\n".join(filter(None, lines)))
 
 
 def _whereabouts(place: Place, plan: Plan, stage: int) -> list[str]:

@@ -1,7 +1,7 @@
 """The state of the running attempt, and the two ways that user code reaches it: `increment` and `context`."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from time import perf_counter
@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 
 from mapfold.errors import MapfoldError
 from mapfold.protocol import Attempt, Place, Skipped
-from mapfold.tasks.cursor import Cursor
+from mapfold.tasks.cursor import Batch, Cursor
+
+NOWHERE = Place(exact=False)
 
 
 class Context(NamedTuple):
@@ -27,6 +29,20 @@ class Failure(NamedTuple):
     in_user_code: bool
 
 
+class _NotingCursor(Cursor):
+    """Leaves word of each key before user code gets it."""
+
+    def __init__(self, note: Callable[[Place], None]) -> None:
+        super().__init__()
+        self._note = note
+
+    def enter(self, batch: Batch) -> Iterator[Any]:
+        for item in super().enter(batch):
+            self._note(self.place())
+            yield item
+        self._note(NOWHERE)
+
+
 class Activity:
     def __init__(self, attempt: Attempt, step: int) -> None:
         self.attempt = attempt
@@ -39,6 +55,7 @@ class Activity:
         self.undo: tuple[int, list[tuple[defaultdict[Any, Any], Any, Any]]] | None = None
         self.skipped: list[Skipped] = []
         self.failure: Failure | None = None
+        self.note: Callable[[Place], None] | None = None  # only in a careful attempt
         self.moved = True
         self.fraction = 0.0
         self.records = 0
@@ -66,7 +83,8 @@ class Activity:
     def calling_user(self, step: int) -> Iterator[Cursor]:
         """For user code that the engine calls on the side, such as a combiner. It has a cursor of its own."""
         outer = self.cursor, self.counters, self.undo, self.switch(in_engine=False)
-        self.cursor, self.counters, self.undo = Cursor(), self.user_counters[step], None
+        self.cursor = _NotingCursor(self.note) if self.note else Cursor()
+        self.counters, self.undo = self.user_counters[step], None
         try:
             yield self.cursor
         except BaseException as error:

@@ -30,7 +30,7 @@ from mapfold.shuffle.heap import keep_freed_memory
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.tasks.activity import Activity, current
 from mapfold.tasks.checksum import checksum_of
-from mapfold.tasks.failures import NO_ROOM, ending_of
+from mapfold.tasks.failures import NO_ROOM, NoRoom, ending_of
 from mapfold.tasks.inputs import split_batches, stored_batches
 from mapfold.tasks.loops import Call
 from mapfold.tasks.outlet import Outlet
@@ -203,7 +203,7 @@ class _Attempt:
             if error.errno in NO_ROOM and not (failure and failure.in_user_code):
                 self._activity.failure = None
                 folders = f"{os.path.dirname(part)}, or in `scratch` ({self._site.folder})"
-                raise DataError(f"no room in {folders}: {error.strerror}") from None
+                raise NoRoom(f"no room in {folders}: {error.strerror}") from None
             raise
         return {
             "part": part,

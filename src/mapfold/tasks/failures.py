@@ -18,6 +18,10 @@ class UnreadableRecord(DataError):
     """A record did not parse, and could not be skipped."""
 
 
+class NoRoom(DataError):
+    """A disk is full, which is no record's doing."""
+
+
 def _as_raised(error: BaseException) -> BaseException:
     """Python wraps a StopIteration that leaves a generator, whether the user's or one of ours."""
     wrapped = type(error) is RuntimeError and isinstance(error.__cause__, StopIteration)
@@ -56,6 +60,8 @@ def ending_of(activity: Activity, scratch: str) -> Raised | InputLost:
     attempt, skipped = activity.attempt, len(activity.skipped)
     if isinstance(error, RunLost):
         return InputLost(attempt, error.run, error.reason)
+    if isinstance(error, NoRoom):
+        return Raised(attempt, "fatal", str(error))
     if isinstance(error, DataError) or type(error).__name__ == "BdbQuit":
         return Raised(attempt, "fatal", summary_of(error), place=place, skipped=skipped)
     if isinstance(error, OSError) and not in_user_code:

@@ -10,13 +10,11 @@ from typing import Any
 from mapfold.errors import DataError, MapfoldError
 from mapfold.formats.base import BadRecord
 from mapfold.protocol import Launch, Place, Skipped
-from mapfold.tasks.activity import Activity
+from mapfold.tasks.activity import NOWHERE, Activity
 from mapfold.tasks.cursor import Batch
 from mapfold.tasks.failures import UnreadableRecord, summary_of
 from mapfold.tasks.loops import LONGEST_CHAIN, Call, LoopWriter, yielded
 from mapfold.tasks.outlet import Outlet
-
-_NOWHERE = Place(exact=False)
 
 # Takes all of a task's records at once: `batch` and `map_partitions`.
 Barrier = Callable[[Iterator[Any]], Iterable[Any]]
@@ -28,20 +26,6 @@ def batched(size: int) -> Barrier:
 
 def over_partition(function: Callable[[Iterator[Any]], Any]) -> Barrier:
     return lambda records: yielded(function(records))
-
-
-class _WatchedValues(tuple[Any, ...]):
-    """After a timeout, a reducer that is slowly reading its values must be seen to move."""
-
-    activity: Activity
-
-    def __iter__(self) -> Iterator[Any]:
-        for value in super().__iter__():
-            self.activity.moved = True
-            yield value
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (self[:],)
 
 
 class Pipeline:
@@ -71,6 +55,8 @@ class Pipeline:
         self._pushes = outlet is not None and not self._barriers
         self._loops = [self._writer.write(chain, None) for chain in chains[:-1]]
         self._loops.append(self._writer.write(chains[-1], outlet, marks=self._pushes))
+        if launch.careful:
+            activity.note = note
         if launch.may_skip:
             activity.undo = (-1, [])
 
@@ -88,6 +74,7 @@ class Pipeline:
     def run(self, batches: Iterable[Batch | BadRecord]) -> None:
         deque(self.records(batches) or (), maxlen=0)
         self._flush()
+        self._note(NOWHERE)  # a crash in the sorting or writing that follows is no record's doing
 
     def _first_chain(self, batches: Iterator[Batch | BadRecord]) -> Iterator[Any]:
         loop, launch = self._loops[0], self._launch
@@ -115,14 +102,14 @@ class Pipeline:
                         raise
             if self._pushes and (len(self._marks) >= 512 or len(self._marked) >= 64 or self._relieved()):
                 self._flush()
-        self._note(_NOWHERE)
+        self._note(NOWHERE)
 
     def _next(self, batches: Iterator[Batch | BadRecord]) -> Batch | None:
         activity = self._activity
         was = activity.switch(in_engine=True)
         try:
             if self._launch.careful:
-                self._note(_NOWHERE)
+                self._note(NOWHERE)
             if self._relieved():
                 self._flush()
             while isinstance(batch := next(batches, None), BadRecord):
@@ -151,12 +138,9 @@ class Pipeline:
                 continue
             if self._launch.careful:
                 self._note(cursor.place())
-                if cursor.batch.groups is not None and type(record[1]) is tuple:
-                    record = record[0], _WatchedValues(record[1])
-                    record[1].activity = self._activity
             yield record
             if cursor.batch.live:  # the source's own code runs next
-                self._note(_NOWHERE)
+                self._note(NOWHERE)
 
     def _handed_on(self, records: Iterator[Any]) -> Iterator[Any]:
         for record in records:
@@ -198,7 +182,7 @@ class Pipeline:
             return
         was = activity.switch(in_engine=True)
         if self._launch.careful:
-            self._note(_NOWHERE)
+            self._note(NOWHERE)
         try:
             outlet.drain()
         except BaseException as error:

@@ -4,20 +4,26 @@ It speaks only when the attempt has moved. Stuck code, or code that starves this
 and the scheduler's timeout ends it from outside.
 """
 
+import gc
+import math
 import os
+import sys
 import threading
 from collections.abc import Callable
+from operator import length_hint
 from time import monotonic, process_time
 from typing import Self
 
 from mapfold.protocol import Progressed
 from mapfold.settings import MB
 from mapfold.tasks.activity import Activity
+from mapfold.tasks.loops import GENERATED
 from mapfold.tasks.outlet import Outlet
 from mapfold.tasks.site import Site
 
 _LOOK_EVERY = 0.02
 _REPORT_EVERY = 0.25
+_ITERATORS = (type(iter(())), type(iter([])), reversed)
 
 
 def _resident() -> int:
@@ -28,6 +34,17 @@ def _resident() -> int:
         return 0
 
 
+def _place_in_values(thread: int) -> object:
+    """How far a reducer or combiner has read its `values`. Finding their iterators means walking the heap."""
+    frame = sys._current_frames().get(thread)
+    while frame and not (frame.f_code.co_filename == GENERATED and "values" in frame.f_code.co_varnames):
+        frame = frame.f_back
+    if not frame or (values := frame.f_locals.get("values")) is None:
+        return None
+    piece = getattr(values, "piece_being_read", values)
+    return [length_hint(holder) for holder in gc.get_referrers(piece) if type(holder) in _ITERATORS]
+
+
 class Pulse:
     def __init__(self, activity: Activity, site: Site, timeout: float | None) -> None:
         self.outlet: Outlet | None = None
@@ -35,6 +52,10 @@ class Pulse:
         self._report: Callable[[Progressed], None] = site.report
         self._interval = min(_REPORT_EVERY, (timeout or 1) / 5)
         self._swell = min(max(site.memory // 16, 8 * MB), 128 * MB)
+        self._attempts_thread = threading.get_ident()
+        self._patience = (timeout or math.inf) / 5  # how long a silence goes before a closer look
+        self._looked = 0.0
+        self._place: object = None
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._watch, name="mapfold pulse", daemon=True)
 
@@ -64,7 +85,14 @@ class Pulse:
             cursor = activity.cursor
             state = id(cursor.batch), cursor.ordinal(), outlet and outlet.total()
             computing = activity.in_engine and process_time() - worked > self._interval / 20
-            if activity.moved or computing or state != seen:
-                activity.moved = False
+            if activity.moved or computing or state != seen or self._reads_values():
+                activity.moved, self._looked = False, monotonic()
                 self._report(Progressed(activity.attempt, activity.fraction, activity.records))
             seen, reported, worked = state, monotonic(), process_time()
+
+    def _reads_values(self) -> bool:
+        if monotonic() - self._looked < self._patience:
+            return False
+        before, self._place = self._place, _place_in_values(self._attempts_thread)
+        self._looked = monotonic()
+        return self._place != before
