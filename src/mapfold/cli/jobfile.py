@@ -12,7 +12,7 @@ from mapfold.errors import JobFailed, MapfoldError, UsageError
 _MODULE = "__mapfold_job__"  # not "__main__": what the file guards that way must not run
 
 
-def _users_code(call: Callable[[], Any], what: str) -> Any:
+def users_code(call: Callable[[], Any], what: str) -> Any:
     try:
         return call()
     except MapfoldError:
@@ -34,7 +34,7 @@ def load_job_file(path: str) -> ModuleType:
     module.__file__ = location = os.path.abspath(path)
     sys.path.insert(0, os.path.dirname(location))
     sys.argv = [path]
-    _users_code(
+    users_code(
         lambda: exec(compile(source, location, "exec", dont_inherit=True), vars(module)), f"loading {path}"
     )
     return module
@@ -85,7 +85,7 @@ def _call_job(job: Callable[..., Any], name: str, inputs: list[Dataset], params:
         raise UsageError(
             f"{name} defines job{inspect.signature(job)}, and was given {given}: {error}"
         ) from None
-    dataset = _users_code(lambda: job(*inputs, **params), f"`job` in {name}")
+    dataset = users_code(lambda: job(*inputs, **params), f"`job` in {name}")
     if not isinstance(dataset, Dataset):
         raise UsageError(f"`job` in {name} must return a dataset, not {type(dataset).__name__}")
     return dataset

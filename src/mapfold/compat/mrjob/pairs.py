@@ -1,0 +1,178 @@
+"""Gathers the pairs that a job yields into blocks, and gives them back to a reducer.
+
+JSON is made for many pairs at once. Between Python and Python, only keys are encoded, since they are sorted
+as text: a value that JSON would give back unchanged stays in a column of its type.
+"""
+
+import ast
+import json
+import marshal
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack
+from functools import partial
+from typing import IO, Any
+
+import numpy as np
+
+from mapfold.compat.fields import lines_of, ranges
+from mapfold.shuffle.columnize import repeated, value_column
+from mapfold.shuffle.columns import Column
+from mapfold.shuffle.groups import Groups
+from mapfold.shuffle.strings import Strings
+from mapfold.tasks.blocks import Block, raw, strings_of
+from mapfold.tasks.outlet import Outlet, Shape, is_literal, source_of
+
+_PLAIN = frozenset({str, int, float, bool, type(None)})
+_PLAIN_KINDS = {"str", "int", "None", ("python", "<f8"), ("python", "|b1")}  # of their columns
+_FLUSH_IF_FULL = "if _mf_len(_mf_lane0) >= _mf_limit: _mf_flush()"
+_QUOTE = ord('"')
+_MARK = "\0"  # stands between items that are encoded as one list
+
+
+def _fixed(item: Any) -> Any:
+    """What cannot change may wait. Anything else is encoded now, and bytes always mean that it has been."""
+    if type(item) in _PLAIN or (type(item) is tuple and _PLAIN.issuperset(map(type, item))):
+        return item
+    return json.dumps(item).encode()
+
+
+def json_texts(items: list[Any]) -> Strings:
+    """Exactly what `json.dumps` gives for each."""
+    if type(items[0]) is str and (texts := _quoted(items)):
+        return texts
+    if bytes not in map(type, items):
+        spaced = [_MARK] * (2 * len(items) - 1)
+        spaced[::2] = items
+        whole, mark = json.dumps(spaced).encode(), json.dumps(_MARK).encode()
+        if whole.count(mark) == len(items) - 1:
+            data = np.frombuffer(whole[1:-1].replace(b", %b, " % mark, b"\n") + b"\n", np.uint8)
+            ends = np.flatnonzero(data == ord("\n"))
+            return ranges(data, np.concatenate([[0], ends[:-1] + 1]), ends)
+    return Strings.of([item if type(item) is bytes else json.dumps(item).encode() for item in items])
+
+
+def _quoted(items: list[Any]) -> Strings | None:
+    """If all are strings in which nothing needs an escape."""
+    try:
+        text = '"' + '""'.join(items) + '"'
+    except TypeError:
+        return None
+    if not text.isascii() or "\\" in text:
+        return None
+    data = np.frombuffer(text.encode(), np.uint8)
+    quotes = np.flatnonzero(data == _QUOTE)
+    if len(quotes) != 2 * len(items) or data.min() < ord(" ") or data.max() > ord("~"):
+        return None
+    return Strings(np.append(quotes[::2], len(data)), data)
+
+
+def decoded_keys(keys: Column) -> list[Any]:
+    joined = Strings.join([b",", strings_of(keys)], len(keys)).used()[1:]
+    return json.loads(f"[{str(joined.data, 'ascii')}]")  # type: ignore[no-any-return]
+
+
+def decoded_value(value: Any) -> Any:
+    return (
+        json.loads(value.decode()) if type(value) is bytes else list(value) if type(value) is tuple else value
+    )
+
+
+def decoded_groups(column: Column, groups: Iterable[Sequence[Any]]) -> Iterator[Iterator[Any]]:
+    """`groups` are the column's values, key by key."""
+    return map(iter if column.kind in _PLAIN_KINDS else partial(map, decoded_value), groups)  # type: ignore[arg-type]
+
+
+class Backlog(ExitStack):
+    """Blocks wait here until the job's function returns, on disk if one call yields very many."""
+
+    def __init__(self, room: int, folder: str) -> None:
+        super().__init__()
+        self._room, self._folder = room, folder
+        self._blocks: list[Block] = []
+        self._weight = 0
+        self._file: IO[bytes] | None = None
+        self._stored = 0
+
+    def add(self, block: Block) -> int:
+        weight = len(block) if isinstance(block, bytes) else block.weight()
+        self._weight += weight
+        if self._weight <= self._room:
+            self._blocks.append(block)
+        else:
+            self._file = self._file or self.enter_context(tempfile.TemporaryFile(dir=self._folder))
+            marshal.dump(block if isinstance(block, bytes) else [block.pack()], self._file)
+            self._stored += 1
+        return weight
+
+    def emptied(self) -> Iterator[Block]:
+        yield from self._blocks
+        if self._file:
+            self._file.seek(0)
+            for _ in range(self._stored):
+                block = marshal.load(self._file)
+                yield block if isinstance(block, bytes) else Groups.unpack(block[0])
+            self.close()
+        self._blocks, self._weight, self._file, self._stored = [], 0, None, 0
+
+
+def _halves(shape: Shape) -> tuple[list[str], Shape, Shape]:
+    if isinstance(shape, tuple) and len(shape) == 2:
+        return [], *shape
+    return [f"_mf_key, _mf_value = {source_of(shape)}"], "_mf_key", "_mf_value"
+
+
+class LineOutlet(Outlet):
+    """For any protocol: each pair is written as it is yielded."""
+
+    def __init__(self, backlog: Backlog, target_bytes: int, write: Callable[[Any, Any], bytes]) -> None:
+        super().__init__(target_bytes)
+        self._backlog = backlog
+        self.names["write"] = write
+
+    def code(self, shape: Shape) -> list[str]:
+        lines, key, value = _halves(shape)
+        return [*lines, f"_mf_lane0.append(_mf_write({source_of(key)}, {source_of(value)}))", _FLUSH_IF_FULL]
+
+    def take(self) -> int:
+        return self._backlog.add(b"\n".join([*self.lanes[0], b""]))
+
+
+class JsonOutlet(Outlet):
+    def __init__(self, backlog: Backlog, target_bytes: int, as_pairs: bool) -> None:
+        super().__init__(target_bytes)
+        self._backlog, self._as_pairs = backlog, as_pairs
+        self.names |= {"plain": _PLAIN, "all_plain": _PLAIN.issuperset, "fixed": _fixed, "map": map}
+        self._literal: str | None = None  # that stands for every value
+
+    def code(self, shape: Shape) -> list[str]:
+        lines, key, value = _halves(shape)
+        self._literal = value if isinstance(value, str) and is_literal(value) else None
+        halves = [key] if self._literal else [key, value]
+        self.lanes += [[] for _ in halves[len(self.lanes) :]]
+        for lane, half in enumerate(halves):
+            item = source_of(half)
+            fixed = f"_mf_fixed({item})"
+            entry = (
+                f"{item} if _mf_type({item}) in _mf_plain else {fixed}" if isinstance(half, str) else fixed
+            )
+            lines.append(f"_mf_lane{lane}.append({entry})")
+        return [*lines, _FLUSH_IF_FULL]
+
+    def bulk_code(self, shape: Shape, varying: str, items: str) -> list[str] | None:
+        _, key, value = _halves(shape)
+        if key != varying or not (isinstance(value, str) and is_literal(value)):
+            return None
+        entries = f"{items} if _mf_all_plain(_mf_map(_mf_type, {items})) else _mf_map(_mf_fixed, {items})"
+        return [f"_mf_lane0.extend({entries})", _FLUSH_IF_FULL]
+
+    def take(self) -> int:
+        keys = json_texts(self.lanes[0])
+        if self._literal:
+            value = ast.literal_eval(self._literal)
+            values: Any = repeated(value, len(keys)) if self._as_pairs else json.dumps(value).encode()
+        else:
+            values = (value_column if self._as_pairs else json_texts)(self.lanes[1])
+        return self._backlog.add(
+            Groups(raw(keys), values) if self._as_pairs else lines_of([keys, b"\t", values], len(keys))
+        )

@@ -1,0 +1,239 @@
+"""Turns an `MRJob` into a dataset, and runs it. A script may use it as it uses mrjob's own runners."""
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack
+from typing import IO, Any, Self
+
+from msgspec import structs
+
+from mapfold.compat import lines, luggage
+from mapfold.compat.mrjob.job import MRJob
+from mapfold.compat.mrjob.protocol import is_json
+from mapfold.compat.mrjob.script import Script
+from mapfold.compat.mrjob.station import Launch, Station
+from mapfold.compat.mrjob.step import MRStep, stations
+from mapfold.compat.properties import as_environment, current_name, whole_number
+from mapfold.dataset import Dataset, write_to_stream
+from mapfold.driver.result import Result
+from mapfold.errors import UsageError
+from mapfold.formats.base import BLOCK_SIZE
+from mapfold.formats.filesource import open_stored
+from mapfold.formats.paths import list_files, pin
+from mapfold.settings import resolve
+from mapfold.shipping.origins import is_users_module
+
+_ONLY_ON_HADOOP = ("partitioner", "hadoop_input_format", "hadoop_output_format", "libjars")
+
+
+def _as_property(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+class Runner:
+    def __init__(
+        self,
+        job: MRJob,
+        main: Script,
+        settings: dict[str, Any],
+        overwrite: bool,
+        spool: Callable[[IO[bytes] | None], AbstractContextManager[str]],
+    ) -> None:
+        self._job, self._main, self._overwrite, self._spool = job, main, overwrite, spool
+        self._steps = job.steps()
+        if not self._steps or not all(isinstance(step, MRStep) for step in self._steps):
+            raise UsageError(
+                f"{type(job).__name__} must define a mapper, a reducer, or steps() that gives MRSteps"
+            )
+        if any(step["mapper_raw"] for step in self._steps[1:]):
+            raise UsageError("only the first step can have a mapper_raw")
+        self._settings = self._own_settings() | {
+            name: value for name, value in settings.items() if value is not None
+        }
+        self._settings["progress"] &= not job.options.quiet
+        lines.check_settings(self._settings)
+        self._cleanup = ExitStack()
+        self._output: IO[bytes] | None = None
+        self._result: Result | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.cleanup()
+
+    def cleanup(self) -> None:
+        self._cleanup.close()
+
+    def get_output_dir(self) -> str | None:
+        return self._job.options.output_dir  # type: ignore[no-any-return]
+
+    def run(self) -> None:
+        import tempfile
+
+        if not self.get_output_dir():
+            self._output = self._cleanup.enter_context(
+                tempfile.TemporaryFile(dir=resolve(self._settings).scratch)
+            )
+        self._run(self._output)
+
+    def run_and_print(self) -> None:
+        options, stdout = self._job.options, self._job.stdout
+        sys.stdout.flush()
+        if options.output_dir or options.cat_output is False:
+            self.run()
+            stdout.writelines(self.cat_output() if options.cat_output else ())
+        else:
+            self._run(stdout)
+        stdout.flush()
+
+    def cat_output(self) -> Iterator[bytes]:
+        if self._result is None:
+            raise UsageError("the job has not run yet")
+        if self._output:
+            self._output.seek(0)
+            yield from iter(lambda: self._output and self._output.read(BLOCK_SIZE), b"")  # type: ignore[misc]
+            return
+        for file in list_files([pin(self.get_output_dir())]):
+            with open_stored(file) as part:
+                yield from iter(lambda: part.read(BLOCK_SIZE), b"")
+
+    def counters(self) -> list[dict[str, dict[str, int]]]:
+        groups = lines.grouped_counters(self._result.counters if self._result else {})
+        return [
+            {
+                group.removeprefix(prefix): counts
+                for group, counts in groups.items()
+                if group.startswith(prefix)
+            }
+            for prefix in map(self._counter_prefix, range(len(self._steps)))
+        ]
+
+    def _run(self, stream: IO[bytes] | None) -> None:
+        if unused := [name.upper() for name in _ONLY_ON_HADOOP if getattr(self._job, name)()]:
+            print(f"mapfold: like mrjob's local runner, passing over {', '.join(unused)}", file=sys.stderr)
+        dataset, folder = self._dataset(), self.get_output_dir() or ""
+        if stream:
+            self._result = write_to_stream(dataset, lines.BlockSink(), stream, **self._settings)
+        else:
+            overwrite = self._overwrite or (os.path.isdir(folder) and not os.listdir(folder))
+            self._result = lines.write(dataset, folder, self._settings, overwrite=overwrite)
+        if self._settings["progress"]:
+            lines.print_counters(self._result)
+
+    def _properties(self, step: MRStep) -> dict[str, str]:
+        layers = self._job.jobconf(), self._job.options.jobconf or {}, step["jobconf"] or {}
+        merged = {current_name(name): value for layer in layers for name, value in layer.items()}
+        return {name: _as_property(value) for name, value in merged.items() if value is not None}
+
+    def _number(self, step: MRStep, name: str) -> int | None:
+        text = self._properties(step).get(name)
+        return None if text is None else whole_number(name, text)
+
+    def _own_settings(self) -> dict[str, Any]:
+        limits = [
+            limit
+            for step in self._steps
+            if (limit := self._number(step, "mapreduce.task.timeout")) is not None
+        ]
+        timeout = (max(limits) / 1000 if all(limits) else 0) if limits else None
+        return {"workers": self._job.options.num_cores, "timeout": timeout}
+
+    def _counter_prefix(self, step: int) -> str:
+        return f"step {step + 1}: " if len(self._steps) > 1 else ""
+
+    def _script(self) -> Script:
+        kind = type(self._job)
+        if self._job._run_by_script:
+            return self._main
+        if kind.__module__ == "__main__":  # what it guards must not run again
+            return structs.replace(self._main, module="__mrjob__", job_class=kind.__name__)
+        with open(path := kind.mr_job_script(), "rb") as file:
+            return Script(path, file.read(), kind.__module__, kind.__name__)
+
+    def _launch(self) -> Launch:
+        job, options = self._job, self._job.options
+        py_files = options.py_files or []
+        files = [
+            *(options.upload_files or ()),
+            *job.files(),
+            *(options.upload_dirs or ()),
+            *job.dirs(),
+            *py_files,
+        ]
+        file_options: dict[str, Any] = {}
+        for dest in sorted(job._file_dests):
+            if (given := getattr(options, dest)) != job.arg_parser.get_default(dest):
+                names = [
+                    _ship_argument(path, files) for path in ([given] if isinstance(given, str) else given)
+                ]
+                file_options[dest] = names[0] if isinstance(given, str) else names
+        archives = [*(options.upload_archives or ()), *job.archives()]
+        modules = [module for name, module in sys.modules.copy().items() if is_users_module(name, module)]
+        return Launch(
+            self._script(),
+            tuple(job._arguments),
+            file_options,
+            luggage.pack(files, archives, carry=bool(self._settings.get("cluster"))),
+            tuple(map(luggage.name_of, py_files)),
+            options.cmdenv or {},
+            bool(job.sort_values()),
+            luggage.stamps(sorted(getattr(module, "__file__", None) or "" for module in modules)),
+        )
+
+    def _stations(self) -> list[Station]:
+        launch, made = self._launch(), []
+        for number, role in stations(self._steps):
+            step = self._steps[number]
+            command = step[f"{role}_cmd"] or ()
+            made.append(
+                Station(
+                    launch,
+                    number,
+                    role,
+                    self._counter_prefix(number),
+                    as_environment(self._properties(step)),
+                    tuple(shlex.split(command) if isinstance(command, str) else map(str, command)),
+                    step[f"{role}_pre_filter"],
+                    "lines",
+                    "lines",
+                )
+            )
+        for at, station in enumerate(made):
+            if station.role != "mapper":
+                form: Any = "pairs" if self._can_pass_pairs(made[at - 1], station) else "keyed lines"
+                made[at - 1 : at + 1] = (
+                    structs.replace(made[at - 1], gives=form),
+                    structs.replace(station, takes=form),
+                )
+        return made
+
+    def _can_pass_pairs(self, writer: Station, reader: Station) -> bool:
+        if writer.command or reader.command or reader.pre_filter or reader.launch.sort_values:
+            return False
+        pick = self._job.pick_protocols
+        return is_json(pick(writer.step, writer.role)[1]) and is_json(pick(reader.step, reader.role)[0])
+
+    def _dataset(self) -> Dataset:
+        made, paths = self._stations(), self._job.options.args or ["-"]
+        spooled = self._cleanup.enter_context(self._spool(self._job._stdin)) if "-" in paths else ""
+        paths = [spooled if path == "-" else path for path in paths]
+        dataset = lines.read(lines.LineBlocks(paths, lines.UnixLines, split=not self._steps[0]["mapper_raw"]))
+        for station in made:
+            if station.role == "reducer":
+                reducers = self._number(self._steps[station.step], "mapreduce.job.reduces") or None
+                dataset = lines.shuffled(dataset, reducers, together_until=b"\t")
+            kind: Any = "combine_blocks" if station.role == "combiner" else "blocks"
+            dataset = lines.through(dataset, station, f"the {station.role}", kind)
+        return dataset
+
+
+def _ship_argument(path: str, files: list[str]) -> str:
+    """Add a file argument to `files`, under a name that no other has. Gives the name."""
+    name, taken = luggage.name_of(path), set(map(luggage.name_of, files))
+    while name in taken and "#" not in path:
+        name = f"_{name}"
+    files.append(f"{path.partition('#')[0]}#{name}")
+    return name

@@ -1,0 +1,40 @@
+"""One mapper, combiner or reducer of an mrjob job, as plain data for a worker."""
+
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from mapfold.compat.luggage import Item
+from mapfold.compat.mrjob.script import Script
+
+
+class Launch(Struct, frozen=True):
+    """All that it takes to make the job again in a task."""
+
+    script: Script
+    arguments: tuple[str, ...]
+    file_options: dict[str, Any]  # the names that shipped file arguments have in the task's folder
+    luggage: tuple[Item, ...]
+    py_files: tuple[str, ...]
+    cmdenv: dict[str, str]
+    sort_values: bool
+    stamps: tuple[Any, ...]  # of the user's modules that the script imports
+
+
+class Station(Struct, frozen=True):
+    launch: Launch
+    step: int
+    role: str
+    counter_prefix: str
+    variables: dict[str, str]
+    command: tuple[str, ...]
+    pre_filter: str | None
+    # Where JSON is both written and read by Python, "pairs" cross with only their keys encoded.
+    takes: Literal["lines", "keyed lines", "pairs"]
+    gives: Literal["lines", "keyed lines", "pairs"]
+
+    def __call__(self, blocks: Iterator[Any], task: Any) -> Iterator[Any]:
+        from mapfold.compat.mrjob.tasks import run_station
+
+        return run_station(self, blocks, task)

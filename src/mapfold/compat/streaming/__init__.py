@@ -1,0 +1,1 @@
+"""`mapfold streaming`: a Hadoop Streaming command line as a dataset."""

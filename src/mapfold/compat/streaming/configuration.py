@@ -1,0 +1,82 @@
+"""A Streaming job's properties: those that are used, those that are refused, and the rest."""
+
+import os
+
+from mapfold.compat.properties import current_name, whole_number
+from mapfold.compat.streaming.arguments import Arguments
+from mapfold.errors import UsageError
+
+_HADOOPS_OWN = ("mapred.", "mapreduce.", "yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.", "stream.", "tez.")
+# Each changes the result unless it has one of these values.
+_HARMLESS_VALUES = {
+    "textinputformat.record.delimiter": (),
+    "mapreduce.input.linerecordreader.line.maxlength": (),
+    "mapreduce.input.fileinputformat.input.dir.nonrecursive.ignore.subdirs": ("false",),
+    "mapreduce.output.basename": ("part",),
+    "stream.map.input": ("text",),
+    "stream.reduce.input": ("text",),
+    "fs.defaultFS": ("local", "file:///"),
+    "fs.default.name": ("local", "file:///"),
+}
+
+
+class Configuration:
+    """Notes which properties have been asked for, so that the others can be accounted for."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self.passed_over: list[str] = []
+        self.properties: dict[str, str] = {}
+        for path in arguments.all("conf", "additionalconfspec"):
+            self.properties |= _read_xml(path)
+        for setting in arguments.all("D", "jobconf"):
+            name, equals, value = setting.partition("=")
+            if equals:
+                self.properties[current_name(name.strip())] = value
+            else:
+                self.passed_over.append(f"{setting} (it has no value)")
+        self._asked: set[str] = set()
+
+    def text(self, name: str, default: str = "") -> str:
+        self._asked.add(name)
+        return self.properties.get(name, default)
+
+    def separator(self, name: str, splits: bool = True) -> bytes:
+        value = os.fsencode(self.text(name, "\t"))
+        if b"\n" in value or (splits and not value):
+            raise UsageError(f"{name} cannot be {'a line feed' if value else 'empty'}")
+        return value
+
+    def number(self, name: str, default: int = 0, least: int = 0) -> int:
+        return (
+            whole_number(name, self.text(name, str(default)), least) if name in self.properties else default
+        )
+
+    def switch(self, name: str) -> bool | None:
+        """Hadoop takes any other word as no setting."""
+        return {"true": True, "false": False}.get(self.text(name).strip().lower())
+
+    def account_for_the_rest(self) -> None:
+        for name, value in self.properties.items():
+            if name in self._asked or value.strip() in _HARMLESS_VALUES.get(name, ()):
+                continue
+            names_a_class = name.startswith(("mapred", "stream.")) and name.endswith(".class")
+            if name in _HARMLESS_VALUES or names_a_class:
+                raise unsupported(f"-D {name}={value}")
+            if name.startswith(_HADOOPS_OWN):
+                self.passed_over.append(name)
+
+
+def unsupported(what: str, advice: str = "") -> UsageError:
+    return UsageError(f"{what:.300} is not supported, and would change the result{advice and ': '}{advice}")
+
+
+def _read_xml(path: str) -> dict[str, str]:
+    from xml.etree import ElementTree
+
+    try:
+        entries = ElementTree.parse(path).iter("property")
+    except (OSError, ValueError, LookupError, ElementTree.ParseError) as error:
+        raise UsageError(f"cannot read the configuration {path}: {error}") from None
+    return {
+        current_name(entry.findtext("name", "").strip()): entry.findtext("value", "") for entry in entries
+    }
