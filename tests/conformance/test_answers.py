@@ -133,7 +133,7 @@ def test_part_files_do_not_depend_on_the_settings(settings, tmp_path):
     groups = model.grouped(pair for line in lines for pair in postings(line))
     runs = []
     for number, varied in enumerate(
-        [{}, {"memory": "800KB", "split_size": "9KB"}, {"memory": "20MB", "compress_runs": True}]
+        [{}, {"memory": "500KB", "split_size": "9KB"}, {"memory": "20MB", "compress_runs": True}]
     ):
         result = job.write(tmp_path / str(number), **settings, **varied)
         assert [result.counters[name] for name in exact] == [6000, 48_000, len(groups), len(groups)]

@@ -11,7 +11,8 @@ class Budget:
         # Sorting takes up to five times the weight of what is sorted. Past the caps, larger is no faster.
         self.spill = min(spare // 6, 64 * MB)
         self.merge = min(spare // 6, 32 * MB)
-        self.block = max(min(self.merge // 128, MB // 2), 256)
+        self.waiting = spare // 4  # for the merge to hold a block of each spill
+        self.block = max(min(self.merge // 192, MB // 2), 256)
         # Values are several times larger as Python objects than in columns.
         self.objects = max(min(spare // 32, MB), 256)
         self.group = max(min(spare // 24, 16 * MB), 256)  # the heaviest group that a reducer gets as a tuple

@@ -87,7 +87,7 @@ class Merge:
         weight = 0
         for spill in spills:
             heaviest = max(block.weight for block in spill.blocks)
-            if weight + heaviest > self._budget.merge and len(batches[-1]) > 1:
+            if weight + heaviest > self._budget.waiting and len(batches[-1]) > 1:
                 batches.append([])
                 weight = 0
             batches[-1].append(spill)
@@ -117,8 +117,9 @@ class Merge:
         loaded = 0
         while loaded < len(queue):
             first, weight = loaded, 0
-            # What waits is not counted: it is a block a spill at most, which `_mergeable` has allowed for.
-            while loaded < len(queue) and weight < self._budget.merge:
+            held = sum(blocks[0].weight() for blocks in waiting if blocks)
+            room = self._budget.merge - min(held, self._budget.merge) // 2
+            while loaded < len(queue) and (loaded == first or weight < room):
                 weight += queue[loaded][2].weight
                 loaded += 1
             self._load(spills, sorted((number, block) for _, number, block in queue[first:loaded]), waiting)

@@ -33,7 +33,8 @@ class LargeValues(Sequence[Any]):
     def __init__(self, budget: Budget, folder: str, moved: Callable[[], None]) -> None:
         self._budget, self._folder, self._moved = budget, folder, moved
         self._given = False
-        self._pieces: list[Column | tuple[int, int]] = []
+        self._pieces: list[Any] = []
+        self._stored = 0  # this many of the pieces are (offset, length) in the file
         self._starts = [0]
         self._file: IO[bytes] | None = None
         self._opened: tuple[int, list[Any]] = (-1, [])
@@ -53,9 +54,11 @@ class LargeValues(Sequence[Any]):
         weights = _object_weights(values)
         self.weight += int(weights[-1])
         for start, stop in cut(weights, self._budget.objects):
-            piece = values.slice(start, stop)
-            self._pieces.append(self._store(piece) if self.weight > self._budget.merge else piece)
+            self._pieces.append(values.slice(start, stop))
             self._starts.append(self._starts[-1] + stop - start)
+        if self.weight > self._budget.merge:
+            self._pieces[self._stored :] = map(self._store, self._pieces[self._stored :])
+            self._stored = len(self._pieces)
 
     def _store(self, piece: Column) -> tuple[int, int]:
         import tempfile
