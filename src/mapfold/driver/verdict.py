@@ -1,5 +1,7 @@
 """The one short report of why a job failed, and of what it kept."""
 
+import linecache
+import re
 import shlex
 
 from mapfold.driver.planner import Plan
@@ -9,6 +11,8 @@ from mapfold.protocol import Abort, Place
 from mapfold.report.wording import count, size, task_name, visible
 from mapfold.settings import Settings
 from mapfold.tasks.failures import NO_ROOM, no_room_in
+
+_BARE_FRAME = re.compile(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', re.MULTILINE)
 
 # What to try after a failure whose error, in the scheduler's words, starts like this.
 _ADVICE = {
@@ -27,9 +31,15 @@ def failure_report(abort: Abort, plan: Plan) -> str:
         lines += _whereabouts(abort.place, plan, abort.task.stage)
     if abort.traceback.startswith("  File"):
         lines.append("Stack (most recent call last):")
-    lines += [abort.traceback.rstrip(), abort.error]
+    lines += [_BARE_FRAME.sub(_with_source, abort.traceback.rstrip()), abort.error]
     lines += [advice for start, advice in _ADVICE.items() if abort.error.startswith(start)]
     return visible("\n".join(filter(None, lines)))
+
+
+def _with_source(frame: re.Match[str]) -> str:
+    """Only the driver has the text of a notebook's cell, or of a script that a node cannot see."""
+    source = linecache.getline(frame[1], int(frame[2])).strip()
+    return f"{frame[0]}\n    {source}" if source else frame[0]
 
 
 def _whereabouts(place: Place, plan: Plan, stage: int) -> list[str]:

@@ -1,0 +1,66 @@
+"""Whole jobs against an output that is already there: readers see the old one or all of the new."""
+
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+import pytest
+from faults.props import job_folders, lines, parts
+
+import mapfold as mf
+
+
+def numbers(count, reducers):
+    return mf.items(range(count)).sort(reducers=reducers)
+
+
+def test_a_reader_never_sees_a_failed_or_half_written_output(out):
+    numbers(80, reducers=8).write(out)
+    old, seen, stop = frozenset(os.listdir(out)), set(), threading.Event()
+
+    def poll():
+        while not stop.wait(0.0005):
+            seen.add(frozenset(os.listdir(out)))
+
+    (reader := threading.Thread(target=poll)).start()
+    try:
+        with pytest.raises(mf.JobFailed, match="ZeroDivisionError"):
+            numbers(20, reducers=2).map(lambda n: 1 / (n - 19)).write(out, overwrite=True)
+        assert (seen, len(lines(out))) == ({old}, 80)
+        numbers(20, reducers=2).write(out, overwrite=True)
+    finally:
+        stop.set()
+        reader.join()
+    assert seen <= {old, frozenset(os.listdir(out))}
+    assert (len(parts(out)), len(lines(out))) == (2, 20)
+
+
+def test_an_output_that_holds_the_input_is_refused_before_any_change(out, tmp_path):
+    numbers(5, reducers=1).write(out)
+    (tmp_path / "link").symlink_to(out)
+    for source, target in [(out, out), (out / "part-r-00000", out), (out, tmp_path / "link")]:
+        with pytest.raises(mf.MapfoldError, match="overlaps the input"):
+            mf.text(source).write(target, overwrite=True)
+    assert (len(lines(out)), sorted(os.listdir(tmp_path))) == (5, ["link", "out"])
+
+
+DIES_IN_COMMIT = """
+import os, sys, mapfold as mf
+def die(event, arguments):
+    if event == "os.rename" and str(arguments[1]).endswith(sys.argv[1]):
+        os.kill(os.getpid(), 9)
+sys.addaudithook(die)
+mf.items(range(30)).sort(reducers=3).write("out", overwrite=True, resume=True, workers=0, scratch="scratch")
+"""
+
+
+def test_a_driver_killed_in_its_commit_is_resumed(out, scratch, tmp_path):
+    def run(fatal_name):
+        return subprocess.run([sys.executable, "-c", DIES_IN_COMMIT, fatal_name], cwd=tmp_path).returncode
+
+    numbers(5, reducers=1).write(out)
+    assert (run("part-r-00001"), len(lines(out))) == (-signal.SIGKILL, 5)
+    assert (run("never"), lines(out)) == (0, [str(n) for n in range(30)])
+    assert (job_folders(scratch), sorted(os.listdir(tmp_path))) == ([], ["out", "scratch"])
