@@ -153,5 +153,8 @@ class CommitRules:
             destination = opened(out, resume=resume)
             assert destination.holds(destination.staged("try"), 3) == still_there
             assert not destination.holds(stage(destination, "try", "abc"), 4)
+            stage(destination, "half written", "x")
+            destination.prune(keep=[destination.staged("try")])
+            assert destination.kept() == 3
             destination.abandon(keep=True)
-        assert (commit.clean(out), commit.clean(out), tree()) == (3, 0, []), tree()
+        assert (commit.clean(out), commit.clean(out), tree()) == (3, 0, [])

@@ -1,5 +1,5 @@
 import gzip
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import numpy as np
@@ -103,7 +103,9 @@ def test_rich_types_and_an_empty_part(tmp_path):
         (str, b"x"),
         (str, "\ud800"),
         (date, datetime(2020, 1, 2, 3)),
-        (pa.timestamp("us"), 5),
+        (datetime, 5),
+        (datetime, datetime(2020, 1, 2, tzinfo=UTC)),
+        (pa.timestamp("us", "UTC"), datetime(2020, 1, 2)),
         (pa.list_(pa.string()), "abc"),
         (pa.list_(pa.int64()), [1.5]),
     ],

@@ -12,10 +12,9 @@ DATA_NODES = ("127.0.0.2", "127.0.0.3", "127.0.0.4")
 
 
 class Hdfs:
-    def __init__(self, java, http_port, rpc_port):
+    def __init__(self, java, port):
         self._java = java
-        self.url = f"webhdfs://127.0.0.1:{http_port}"
-        self.native_url = f"hdfs://127.0.0.1:{rpc_port}"
+        self.url = f"webhdfs://127.0.0.1:{port}"
 
     def put(self, path, data):
         """Store bytes under a path such as "/in/a.txt", and return its URL."""
@@ -41,6 +40,6 @@ def hdfs_cluster(hosts=DATA_NODES, *, block_size=64 << 10, replication=2, prefix
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         java = stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes))
         stack.callback(java.kill)
-        ports = java.stdout.readline().split()
-        assert len(ports) == 2, (folder / "log").read_text()
-        yield Hdfs(java, *ports)
+        port = java.stdout.readline().strip()
+        assert port.isdigit(), (folder / "log").read_text()
+        yield Hdfs(java, port)

@@ -1,7 +1,9 @@
 import pytest
-from outputs import lines, opened
+from outputs import finish, lines, opened
 
-from mapfold.errors import UsageError
+from mapfold.driver import commit
+from mapfold.errors import JobFailed, UsageError
+from mapfold.formats.store import Store
 from mapfold.formats.text import TextSource
 
 pytestmark = pytest.mark.services
@@ -43,3 +45,18 @@ def test_wrong_keys_are_not_taken_for_a_missing_file(s3, monkeypatch):
             opened("s3://bucket/out")
     finally:
         s3.clear_instance_cache()
+
+
+def test_a_commit_that_the_network_cuts_short_is_finished_later(s3, monkeypatch):
+    def unreachable(*_):
+        raise OSError("no route")
+
+    finish(opened("s3://bucket/cut"), "old")
+    destination = opened("s3://bucket/cut", overwrite=True)
+    with monkeypatch.context() as patch, pytest.raises(JobFailed, match="no route"):
+        patch.setattr(Store, "copy", unreachable)
+        finish(destination, "new")
+    destination.prune(keep=[])
+    destination.abandon(keep=False)
+    commit.clean("s3://bucket/cut")
+    assert (lines("s3://bucket/cut"), s3.exists("bucket/cut/_SUCCESS")) == (["new"], True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from itertools import islice
 from operator import call
 from typing import IO, Any
@@ -19,7 +20,8 @@ CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4")
 _BATCH_BYTES = 1 << 20
 _MOST_ROWS = 4096  # in a batch
 _GROUP_BYTES = 16 << 20
-_PYTHON_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool", bytes: "binary", date: "date32"}
+_PYTHON_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool", bytes: "binary"}
+_PYTHON_TYPES |= {date: "date32", datetime: "timestamp[us]"}
 _ACCEPTS: list[tuple[Callable[[Any], bool], tuple[type, ...]]] = [
     (types.is_boolean, (bool,)),
     (types.is_integer, (int,)),
@@ -40,6 +42,13 @@ def _misfit(value: Any, field: Any) -> DataError:
     return DataError(f"{short(value)} does not fit the column {field.name!r} ({field.type}) of the schema")
 
 
+def _same_zoning(value: datetime, field: Any, zoned: bool) -> datetime:
+    """Arrow would take a time with no zone for UTC, and drop the zone of one that has."""
+    if (value.tzinfo is not None) != zoned:
+        raise _misfit(value, field)
+    return value
+
+
 def _copier(field: Any) -> Copier:
     """A function that checks a value for this field, and copies it if the user's code could change it."""
     kind = field.type.value_type if types.is_dictionary(field.type) else field.type
@@ -53,6 +62,8 @@ def _copier(field: Any) -> Copier:
         convert = lambda pairs: [  # noqa: E731
             (key(k), item(v)) for k, v in (pairs.items() if isinstance(pairs, dict) else pairs)
         ]
+    elif types.is_timestamp(kind):
+        convert = partial(_same_zoning, field=field, zoned=kind.tz is not None)
     elif hasattr(kind, "value_field"):
         element = _copier(kind.value_field.with_name(field.name))
         accepted, convert = (list, tuple), lambda items: list(map(element, items))

@@ -103,15 +103,20 @@ class RemoteFile(io.RawIOBase):
         self._held = memoryview(b"")
         try:
             data = self._store.read(file.path, start, end)
-        finally:  # a change is also the likeliest reason for a failure
-            now = self._store.info(file.path)
-            if not now or (now.file.size, now.file.version) != (file.size, file.version):
-                raise file.changed()
+        except OSError:
+            self._check_unchanged()  # the likeliest reason
+            raise
+        self._check_unchanged()
         if len(data) == file.size:  # a plain web server sends it all, whatever the range
             start = 0
         elif len(data) != end - start:
             raise OSError(errno.EIO, f"asked for {end - start} bytes and got {len(data)}", file.path)
         self._held_at, self._held = start, memoryview(data)
+
+    def _check_unchanged(self) -> None:
+        now = self._store.info(self._file.path)
+        if not now or (now.file.size, now.file.version) != (self._file.size, self._file.version):
+            raise self._file.changed()
 
 
 @contextmanager

@@ -52,6 +52,10 @@ def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> list[R]:
         return list(pool.map(work, things))
 
 
+def _reason(error: Exception) -> str:
+    return _QUERY.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
+
+
 @contextmanager
 def _as_os_error(url: str) -> Iterator[None]:
     try:
@@ -64,8 +68,8 @@ def _as_os_error(url: str) -> Iterator[None]:
             raise OSError(errno.EIO, str(error.__cause__), url) from error
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
     except Exception as error:  # each client library has failures of its own
-        why = _QUERY.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
-        raise OSError(errno.EACCES if isinstance(error, PermissionError) else errno.EIO, why, url) from error
+        code = errno.EACCES if isinstance(error, PermissionError) else errno.EIO
+        raise OSError(code, _reason(error), url) from error
 
 
 class Store:
@@ -82,6 +86,13 @@ class Store:
             except ImportError as error:
                 remedy = f"pip install '{_EXTRAS[self.scheme]}'" if self.scheme in _EXTRAS else error
                 raise UsageError(f"{self.scheme}:// needs a package that is missing: {remedy}") from None
+            except OSError as error:
+                if self.scheme != "hdfs":
+                    raise
+                raise UsageError(
+                    f"cannot connect to {self.root} ({_reason(error)}): hdfs:// needs Java, libhdfs and "
+                    "Hadoop's jars on every machine, and webhdfs://HOST:9870 needs none of them"
+                ) from None
         self._base = base.rstrip("/")
 
     def _connect(self) -> tuple[Any, str]:
@@ -130,8 +141,10 @@ class Store:
         return [file for file in files if not any(f"/{mark}" in file.path[len(url) :] for mark in hidden)]
 
     def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
+        # Unless told, fsspec's Arrow wrapper opens a range that starts at 0 as a stream, and then seeks.
+        options = {"seekable": True} if self.scheme == "hdfs" else {}
         with _as_os_error(url):
-            data: bytes = self._fs.cat_file(self._path(url), start=start, end=end)
+            data: bytes = self._fs.cat_file(self._path(url), start=start, end=end, **options)
             return data
 
     def write(self, url: str, data: bytes | IO[bytes]) -> None:

@@ -4,7 +4,7 @@ import posixpath
 import re
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from mapfold.errors import JobFailed, MapfoldError, UsageError
@@ -51,6 +51,18 @@ class Destination(ABC):
 
     def holds(self, staged: str, size: int) -> bool:
         return posixpath.dirname(staged) == self._parts and self._size(staged) == size
+
+    def kept(self) -> int:
+        """How many bytes the staged parts hold."""
+        return sum(self._staged_sizes().values())
+
+    def prune(self, keep: Collection[str]) -> None:
+        """Remove every other staged part, to make room. Call it only while no worker is writing."""
+        for staged in self._staged_sizes().keys() - set(keep) if self._may_prune() else ():
+            self._remove_file(staged)
+
+    def _may_prune(self) -> bool:
+        return self._locked
 
     def commit(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
         """Publish (staged path, final name) pairs and the log. The files of losing attempts are dropped."""
@@ -115,8 +127,10 @@ class Destination(ABC):
             raise failure(f"cannot {action} the output {self.path}: {error.strerror or error}") from None
 
     @abstractmethod
-    def kept(self) -> int:
-        """How many bytes the staged parts hold."""
+    def _staged_sizes(self) -> dict[str, int]: ...
+
+    @abstractmethod
+    def _remove_file(self, path: str) -> None: ...
 
     @abstractmethod
     def _names(self) -> list[str] | None:

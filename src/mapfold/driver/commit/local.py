@@ -34,10 +34,13 @@ class LocalFolder(RenamedFolder):
         self._lock_path = f"{self.staging}/lock"
         self._made: list[str] = []  # missing folders above the output, innermost first
 
-    def kept(self) -> int:
+    def _staged_sizes(self) -> dict[str, int]:
         with suppress(FileNotFoundError), os.scandir(self._parts) as entries:
-            return sum(entry.stat().st_size for entry in entries)
-        return 0
+            return {entry.path: entry.stat().st_size for entry in entries}
+        return {}
+
+    def _remove_file(self, path: str) -> None:
+        os.unlink(path)
 
     def _names(self) -> list[str] | None:
         if not os.path.lexists(self.path):

@@ -43,8 +43,14 @@ class RemoteFolder(Destination):
                 raise JobFailed(f"this job was silent for so long that another has taken over {self.path}")
         super().commit(parts, log_path)
 
-    def kept(self) -> int:
-        return sum(file.size for file in self._store.files(self._parts))
+    def _staged_sizes(self) -> dict[str, int]:
+        return {file.path: file.size for file in self._store.files(self._parts)}
+
+    def _remove_file(self, path: str) -> None:
+        self._store.remove_file(path)
+
+    def _may_prune(self) -> bool:
+        return super()._may_prune() and self._lease.renew()
 
     def _overlap(self, inputs: Sequence[str]) -> str | None:
         output = _address(self.path)
@@ -127,6 +133,9 @@ class ObjectFolder(RemoteFolder):
         if not self._exists(self._store.root):
             raise UsageError(f"cannot write to the output {self.path}: there is no bucket {self._store.root}")
         super()._lock()
+
+    def _may_prune(self) -> bool:
+        return super()._may_prune() and not self._exists(self._plan)  # a half-done commit needs them all
 
     def _prepare(self) -> None:
         """A bucket has no folders to make."""
