@@ -128,6 +128,13 @@ def test_finished_parts_are_reused(bench):
     assert bench.resume(bench.job(), workers=0) == {"reduce": 1}
 
 
+def test_only_finished_work_takes_up_room(bench):
+    bench.fail_in_last(bench.job())
+    assert (len(run_files(bench.scratch, 0)), len(list(bench.folder.glob(".out*/parts/*")))) == (6, 2)
+    bench.fail(bench.job(by_last_digit_negated), "map1", resume=True)
+    assert (len(run_files(bench.scratch, 0)), list(bench.folder.glob(".out*"))) == (1, [])
+
+
 def test_without_resume_a_run_starts_afresh(bench):
     bench.fail_in_last(bench.job())
     assert bench.resume(bench.job(), resume=False) == {"map": 6, "reduce": 3}

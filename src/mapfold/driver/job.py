@@ -108,8 +108,8 @@ class _Job:
         self._loop = loop = Loop(plan, self._policy, backend, journal, staged, fetch_to)
         ending = loop.restore(restored, bounds)
         journal.take_over()
-        if restored:
-            folder.empty(keep=self._worth_keeping(log))
+        if settings.resume:
+            self._drop_unfinished(folder, log)
         for note in self._notes:
             journal.add(Noted(note))
         if isinstance(ending := ending or loop.run(), Abort):
@@ -242,8 +242,11 @@ class _Job:
         dies_with_driver = self._settings.cluster and self._target.for_later_jobs
         return list(self._loop.outputs.values()) if self._loop and not dies_with_driver else []
 
-    def _worth_keeping(self, log: str) -> frozenset[str]:
-        return frozenset([log, *(output.run.path for output in self._finished_work() if output.run)])
+    def _drop_unfinished(self, folder: JobFolder, log: str) -> None:
+        finished = self._finished_work()
+        folder.empty(keep=frozenset([log, *(output.run.path for output in finished if output.run)]))
+        if self._destination:
+            self._destination.prune({output.part for output in finished if output.part})
 
     def end_in(self, error: BaseException) -> BaseException:
         """Stop the workers, keep what `resume` can use, and give the exception that the caller should see."""
@@ -282,12 +285,10 @@ class _Job:
             return ""
         if not logged:  # what is there is an earlier run's, just as that run announced it
             return ""
-        folder.empty(keep=self._worth_keeping(log))
+        self._drop_unfinished(folder, log)
         places = {f"in {folder.path}": folder.size()}
-        if destination and any(output.part for output in finished):
+        if destination:
             places[f"in {destination.staging}"] = destination.kept()
-        elif destination:
-            destination.abandon(keep=False)
         places["on the cluster's nodes"] = on_nodes
         return kept_note(len(finished), places, self._settings, destination.path if destination else None)
 
