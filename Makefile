@@ -29,6 +29,9 @@ lint: .venv/.services
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+simulate: .venv/.test
+	$(BIN)/python tests/scheduler/simulation.py 100000
+
 benchmark: .venv/.base
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement benchmarks/requirements.txt
 	tools/install-hadoop
