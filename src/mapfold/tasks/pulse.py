@@ -16,6 +16,7 @@ from typing import Self
 
 from mapfold.protocol import Progressed
 from mapfold.settings import MB
+from mapfold.shuffle.heap import release_freed_memory
 from mapfold.tasks.activity import Activity
 from mapfold.tasks.loops import GENERATED
 from mapfold.tasks.outlet import Outlet
@@ -27,9 +28,11 @@ _ITERATORS = (type(iter(())), type(iter([])), reversed)
 
 
 def _resident() -> int:
+    """Mapped files do not count."""
     try:
         with open("/proc/self/statm", "rb", buffering=0) as file:
-            return int(file.read(128).split()[1]) * os.sysconf("SC_PAGE_SIZE")
+            _, pages, of_files = file.read(128).split()[:3]
+            return (int(pages) - int(of_files)) * os.sysconf("SC_PAGE_SIZE")
     except OSError:  # not Linux
         return 0
 
@@ -52,6 +55,8 @@ class Pulse:
         self._report: Callable[[Progressed], None] = site.report
         self._interval = min(_REPORT_EVERY, (timeout or 1) / 5)
         self._swell = min(max(site.memory // 16, 8 * MB), 128 * MB)
+        self._high_water = site.memory * 3 // 4
+        self._after_release = 0
         self._attempts_thread = threading.get_ident()
         self._patience = (timeout or math.inf) / 5  # how long a silence goes before a closer look
         self._looked = 0.0
@@ -73,11 +78,11 @@ class Pulse:
         reported, worked = monotonic(), process_time()
         drained, baseline = -1, 0
         while not self._stop.wait(_LOOK_EVERY):
-            outlet = self.outlet
+            outlet, resident = self.outlet, self._trimmed_resident()
             # The outlet holds a number of records that suits their size so far. This catches a sudden change.
             if outlet and (activity.in_engine or outlet.count != drained):
-                drained, baseline = outlet.count, _resident()
-            elif outlet and _resident() > baseline + self._swell:
+                drained, baseline = outlet.count, resident
+            elif outlet and resident > baseline + self._swell:
                 outlet.relieve()
                 drained = -1
             if monotonic() - reported < self._interval:
@@ -89,6 +94,13 @@ class Pulse:
                 activity.moved, self._looked = False, monotonic()
                 self._report(Progressed(activity.attempt, activity.fraction, activity.records))
             seen, reported, worked = state, monotonic(), process_time()
+
+    def _trimmed_resident(self) -> int:
+        """Freed memory is kept for reuse, but gaps in the heap must not take a worker past its share."""
+        if (resident := _resident()) > max(self._high_water, self._after_release + self._swell):
+            release_freed_memory()
+            self._after_release = resident = _resident()
+        return resident
 
     def _reads_values(self) -> bool:
         if monotonic() - self._looked < self._patience:
