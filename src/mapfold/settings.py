@@ -61,7 +61,7 @@ def whole_number(name: str, value: Any, least: int = 0) -> int:
 def _seconds(name: str, value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float) or not value >= 0:
         raise UsageError(f"{name} must be a number of seconds, or 0 for none, not {value!r}")
-    return float(value) if 0 < value < math.inf else None
+    return float(value) if 0 < value < 1e12 else None
 
 
 def switch(name: str, value: object) -> bool:

@@ -67,8 +67,14 @@ def test_map_only_and_reduce_only(mapfold):
     )
     assert mapfold("run", "job.py", job=job).stdout == "5\n"
     reducer = "def reducer(key, values):\n    yield key, sum(values)"
-    done = mapfold("run", "job.py", "--input-format", "jsonl", job=reducer, stdin='["a", 1]\n')
-    assert (done.returncode, "(key, value) tuples" in done.stderr) == (1, True)
+    assert (
+        mapfold("run", "job.py", "--input-format", "jsonl", job=reducer, stdin='["a", 1]\n["a", 2]').stdout
+        == "a\t3\n"
+    )
+    reducer = "def reducer(key, values):\n    yield key, '+'.join(values)"
+    assert mapfold("run", "job.py", job=reducer, stdin="a\t1\t2\na\n").stdout == "a\t1\t2+\n"
+    job = "import mapfold as mf\ndef job(n):\n    return mf.items(range(int(n)))"
+    assert mapfold("run", "job.py", "--param", "n=2", job=job).stdout == "0\n1\n"
 
 
 def test_job_gets_each_input_and_its_params(mapfold):

@@ -1,6 +1,7 @@
 """Failures name their cause and their record, and leave no output."""
 
 import contextlib
+import functools
 import os
 
 import pytest
@@ -191,3 +192,34 @@ class Broken(mf.Source):
 
 def test_a_source_that_raises_is_not_skipped_past(report):
     assert "the rest is unreadable" in report(mf.read(Broken()), skip_bad_records=10)
+
+
+def test_a_filter_that_yields_does_not_keep_everything(report, lines):
+    assert "flat_map" in report(lines.filter(functools.partial(exhausted_generator)))
+
+
+@pytest.mark.parametrize("memory", ["64KB", "1GB"])
+def test_returning_the_values_is_refused_at_any_size(report, memory):
+    job = mf.items((0, n) for n in range(500)).reduce(lambda key, values: values)
+    assert "use `yield`" in report(job, memory=memory)
+
+
+class Unloadable:
+    def __init__(self, line):
+        self.line = line
+
+    def __setstate__(self, state):
+        exhausted(state["line"])
+
+
+@pytest.mark.parametrize("memory", ["16KB", "1GB"])
+def test_stop_iteration_while_unpickling_does_not_shorten_a_group(report, lines, memory):
+    job = lines.map(lambda line: (0, Unloadable(line))).reduce(lambda key, values: [len(list(values))])
+    assert "StopIteration" in report(job, memory=memory)
+
+
+def test_a_record_can_be_skipped_late_in_a_long_chain(settings):
+    job = mf.items([1, 0, 1])
+    for _ in range(30):
+        job = job.map(abs)
+    assert job.map(lambda n: 1 // n).collect(skip_bad_records=1, **settings) == [1, 1]

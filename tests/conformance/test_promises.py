@@ -1,10 +1,13 @@
 """What the functions are given, and what they may give back."""
 
+import datetime as dt
 import itertools
 import os
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import model
+import numpy as np
 import pytest
 
 import mapfold as mf
@@ -51,6 +54,7 @@ def test_values_are_as_they_were_at_the_yield(settings, tmp_path):
     pairs = mf.items([0]).flat_map(growing)
     assert pairs.reduce(listed).collect(**settings) == [("k", grown)]
     assert pairs.collect(**settings) == [("k", value) for value in grown]
+    assert pairs.batch(3).collect(**settings) == [[("k", value) for value in grown]]
     pairs.map(lambda pair: pair[1]).write(tmp_path / "out", **settings)
     assert [line.replace(" ", "") for line in model.parts(tmp_path / "out")[0]] == [
         "nested\t[0]",
@@ -117,9 +121,9 @@ def test_functions_may_return_lists_iterators_or_nothing(settings):
 
 def test_long_chains_keep_their_order(settings):
     dataset = mf.items(range(20))
-    for _ in range(15):
+    for _ in range(40):
         dataset = dataset.flat_map(lambda n: [n + 1]).map(lambda n: n + 1).filter(lambda n: n != 41)
-    assert dataset.collect(**settings) == [n + 30 for n in range(20) if n < 11 or n % 2 == 0]
+    assert dataset.collect(**settings) == [n + 80 for n in range(20) if n % 2 == 0]
 
 
 def test_batch_and_map_partitions_see_one_task(settings, tmp_path):
@@ -266,3 +270,39 @@ def test_a_users_own_source_and_sink(settings, tmp_path):
     result = mf.read(Squares()).write(tmp_path / "out", format=Reprs(), **settings)
     assert (tmp_path / "out/part-m-00001.repr").read_text() == "[{'square': 9}, {'square': 16}]"
     assert result.counters["map_input_records"] == result.counters["map_output_records"] == 5
+
+
+def test_c_functions_that_import_can_be_steps(settings):
+    assert mf.items([dt.date(2020, 1, 1)]).map("{:%Y}".format).collect(**settings) == ["2020"]
+
+
+class Vector(NamedTuple):
+    x: int
+    y: int
+
+    def __add__(self, other):
+        return Vector(self.x + other[0], self.y + other[1])
+
+    def __radd__(self, other):
+        return self + other if other else self
+
+
+def test_named_tuples_keep_their_own_arithmetic(settings):
+    vectors = mf.items([0]).flat_map(lambda _: [Vector(3, 4), Vector(1, 2), Vector(5, 6)])
+    assert vectors.sort().collect(**settings) == [(1, 2), (3, 4), (5, 6)]
+    assert vectors.map(lambda vector: ("k", vector)).aggregate(sum).collect(**settings) == [("k", (9, 12))]
+
+
+def test_a_key_may_have_more_digits_than_python_prints(settings):
+    assert mf.items([(10**5000, 1.0)] * 2).aggregate(sum).collect(**settings) == [(10**5000, 2.0)]
+
+
+def test_numpy_counts_do_not_wrap(settings):
+    job = mf.items(range(30)).flat_map(lambda _: mf.increment("n", np.int32(10**9)))
+    assert job.materialize(**settings).counters["n"] == 30 * 10**9
+
+
+@pytest.mark.parametrize("memory", ["64KB", "1GB"])
+def test_values_can_be_the_next_key(settings, memory):
+    job = mf.items((0, n) for n in range(500)).reduce(lambda key, values: [(values, key)]).reduce(listed)
+    assert job.collect(memory=memory, **settings) == [(tuple(range(500)), [0])]

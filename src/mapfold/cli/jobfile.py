@@ -8,6 +8,7 @@ from typing import Any
 
 from mapfold.dataset import Dataset
 from mapfold.errors import JobFailed, MapfoldError, UsageError
+from mapfold.tasks.inputs import as_pair
 
 _MODULE = "__mapfold_job__"  # not "__main__": what the file guards that way must not run
 
@@ -17,7 +18,7 @@ def users_code(call: Callable[[], Any], what: str) -> Any:
         return call()
     except MapfoldError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         from mapfold.tasks.failures import summary_of, user_traceback
 
         report = "\n".join(filter(None, [f"{what} failed", user_traceback(error), summary_of(error)]))
@@ -66,7 +67,7 @@ def dataset_of(
         raise UsageError(
             f"{name} defines a {'combiner' if combiner else 'partitioner'}, which needs a `reducer`"
         )
-    dataset = read(inputs) if mapper is None else read(inputs).flat_map(mapper)
+    dataset = read(inputs).map(as_pair) if mapper is None else read(inputs).flat_map(mapper)
     return (
         dataset
         if reducer is None

@@ -131,7 +131,7 @@ def main(argv: list[str]) -> int:
         sink, codec, _ = sink_for(options.format, schema, options.compression)
         if options.output is None and (codec or not isinstance(sink, LineSink)):
             raise UsageError("compressed and Parquet output need a folder: give one with -o")
-        inputs = options.inputs or ([] if _needs_no_input(module) else ["-"])
+        inputs = options.inputs or ([] if _needs_no_input(module, params) else ["-"])
         spooled = stack.enter_context(standard_input(settings)) if "-" in inputs else None
         dataset = dataset_of(
             module, [spooled if path == "-" else path for path in inputs], read, params, options.reducers
@@ -145,8 +145,15 @@ def main(argv: list[str]) -> int:
     return 0
 
 
-def _needs_no_input(module: Any) -> bool:
+def _needs_no_input(module: Any, params: dict[str, str]) -> bool:
     """Whether it defines a `job` that makes its own data: one with no positional parameter left to fill."""
-    job = getattr(module, "job", None)
-    code = getattr(job, "__code__", None)
-    return bool(code and code.co_argcount == len(job.__defaults__ or ()) and not code.co_flags & 0x04)  # type: ignore[union-attr]
+    if not callable(job := getattr(module, "job", None)):
+        return False
+    import inspect
+
+    return not any(
+        parameter.kind <= parameter.VAR_POSITIONAL
+        and parameter.default is parameter.empty
+        and name not in params
+        for name, parameter in inspect.signature(job).parameters.items()
+    )

@@ -28,6 +28,7 @@ from mapfold.plan import (
 from mapfold.protocol import Need, RunRef, StageShape
 from mapfold.settings import MB
 from mapfold.shipping import Shipped, classes_of, ship
+from mapfold.tasks.inputs import is_users_own
 
 _LARGEST_SPLIT = 128 * MB
 _TASKS_PER_SLOT = 2
@@ -215,7 +216,7 @@ class Planner:
 
         def as_read(branch: _Branch) -> bool:
             source = branch.feed.source
-            users_own = source is not None and type(source).blocks is Source.blocks
+            users_own = source is not None and is_users_own(source)
             return not (branch.transforms or users_own or isinstance(branch.feed.input, FromShuffle))
 
         stages = iter(self._end([branch for branch in branches if not as_read(branch)], ToRecords()))

@@ -1,11 +1,11 @@
 """Turns a list of Python objects into the column that suits it, with no Python run for each object."""
 
 import struct
+from collections import deque
 from collections.abc import Callable, Hashable
 from datetime import UTC, date, datetime, timedelta
-from functools import reduce
 from itertools import compress, repeat
-from operator import attrgetter, floordiv, iadd, sub
+from operator import attrgetter, floordiv, sub
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ def columnize(items: list[Any], pickle_key: Pickler | None, depth: int = 0) -> C
         column = _tuples(items, pickle_key, depth)
     elif issubclass(kind, np.generic) and _is_plain_number(kind):
         column = Numbers(np.array(items, kind), "numpy")
-    return column or Blobs(Strings.of(list(map(pickle_key or dump_value, items))), "pickle")
+    return column or Blobs(Strings.of([(pickle_key or dump_value)(item) for item in items]), "pickle")
 
 
 def repeated(value: Any, count: int) -> Column:
@@ -97,7 +97,8 @@ def _tuples(items: list[Any], pickle_key: Pickler | None, depth: int) -> Column 
         return _by_class(items, lengths, pickle_key, depth) if sum(set(lengths)) <= _MOST_FIELDS else None
     if not 0 < width <= _MOST_FIELDS:
         return None
-    flat: list[Any] = reduce(iadd, items, [])
+    flat: list[Any] = []
+    deque(map(flat.extend, items), maxlen=0)
     fields = [columnize(flat[field::width], pickle_key, depth + 1) for field in range(width)]
     kind = type(items[0])
     recipe = kind.recipe if issubclass(kind, Flattened) else (named_tuples, kind)

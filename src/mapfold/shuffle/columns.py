@@ -151,7 +151,9 @@ class Blobs(Column):
 
     def objects(self) -> list[Any]:
         if self.kind == "pickle":
-            return list(map(pickle.loads, self.strings.tolist()))
+            # In a generator, a StopIteration from a user's __setstate__ cannot pass for the end of the
+            # values.
+            return list(pickle.loads(item) for item in self.strings.tolist())  # noqa: C400
         if self.kind in ("bytes", "raw"):  # the latter has no tag
             return self.strings.tolist(skip=self.kind == "bytes")
         texts = str(self.strings.used()[1:].data, "utf-8", "surrogatepass").split(STR_TAG.decode())

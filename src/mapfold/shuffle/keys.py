@@ -55,7 +55,11 @@ def form_of(key: Any, depth: int = 0) -> bytes:
         return _number_form(key)
     if key is None:
         return _NONE
-    if kind is tuple or (isinstance(key, tuple) and hasattr(key, "_fields")):
+    if (
+        kind is tuple
+        or (isinstance(key, tuple) and hasattr(key, "_fields"))
+        or hasattr(kind, "stands_for_tuple")
+    ):
         if depth >= DEEPEST_KEY:
             raise DataError(f"a key has tuples nested more than {DEEPEST_KEY} deep")
         return b"".join([_TUPLE, *[form_of(field, depth + 1) for field in key], _END])

@@ -18,7 +18,9 @@ _CONTAINERS = frozenset({dict, list, set})
 
 def is_plain_tuple(kind: type) -> bool:
     """A tuple, or a named tuple that has nothing but its fields."""
-    return kind is tuple or (issubclass(kind, tuple) and hasattr(kind, "_fields") and not kind.__dictoffset__)
+    if kind is tuple or not (issubclass(kind, tuple) and hasattr(kind, "_fields")):
+        return kind is tuple
+    return not kind.__dictoffset__ and kind.__iter__ is tuple.__iter__ and kind.__len__ is tuple.__len__
 
 
 def cannot_change(value: Any) -> bool:
@@ -45,6 +47,13 @@ def freeze(value: Any) -> Any:
     except (TypeError, AttributeError, pickle.PicklingError) as error:
         raise DataError(f"a value of type {type(value).__name__} cannot be pickled: {error}") from None
     return value
+
+
+def private_copy(value: Any) -> Any:
+    if type(value) is dict and ATOMS.issuperset(map(type, value.values())):
+        return value.copy()
+    frozen = freeze(value)
+    return pickle.loads(frozen) if type(frozen) is Snapshot else value
 
 
 def thaw(frozen: list[Any]) -> list[Any]:

@@ -22,12 +22,14 @@ from mapfold.shuffle.strings import offsets_of
 
 _OBJECT_OVERHEAD = 32
 _SORT_FAN_IN = 16
+_WINDOWS = 16  # indexing decodes this fraction of a piece at a time, and keeps this many
 
 
 class LargeValues(Sequence[Any]):
     """A group's values in pieces, on disk once they outgrow memory. It reads, prints and pickles as a
     tuple."""
 
+    stands_for_tuple = True  # for checks that must not depend on how large a group is
     alive = 0  # how many a reducer has been given and may still refer to
 
     def __init__(self, budget: Budget, folder: str, moved: Callable[[], None]) -> None:
@@ -37,7 +39,7 @@ class LargeValues(Sequence[Any]):
         self._stored = 0  # this many of the pieces are (offset, length) in the file
         self._starts = [0]
         self._file: IO[bytes] | None = None
-        self._opened: tuple[int, list[Any]] = (-1, [])
+        self._windows: dict[tuple[int, int], list[Any]] = {}  # for indexing; the most recently used is last
         self.weight = 0
 
     def _give(self) -> "LargeValues":
@@ -97,9 +99,16 @@ class LargeValues(Sequence[Any]):
         if isinstance(row, range):
             return tuple(map(self.__getitem__, row))
         number = bisect_right(self._starts, row) - 1
-        if self._opened[0] != number:
-            self._opened = number, self._objects(number)
-        return self._opened[1][row - self._starts[number]]
+        size = self._starts[number + 1] - self._starts[number]
+        width = size // _WINDOWS + 1
+        window, offset = divmod(row - self._starts[number], width)
+        objects = self._windows.pop((number, window), None)
+        if objects is None:
+            objects = self._column(number).slice(window * width, min(window * width + width, size)).objects()
+            if len(self._windows) >= _WINDOWS:
+                del self._windows[next(iter(self._windows))]
+        self._windows[number, window] = objects
+        return objects[offset]
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -144,7 +153,7 @@ class LargeValues(Sequence[Any]):
 
     def _extend(self, values: Iterator[Any]) -> None:
         count = 1
-        while batch := list(map(freeze, islice(values, count))):
+        while batch := [freeze(value) for value in islice(values, count)]:
             before = self.weight
             self._append(value_column(batch))
             count = max(min(4 * count, count * self._budget.objects // (self.weight - before)), 1)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from mapfold.errors import MapfoldError
+from mapfold.errors import DataError, MapfoldError
 from mapfold.protocol import Attempt, Place, Skipped
 from mapfold.tasks.cursor import Batch, Cursor
 
@@ -117,13 +117,20 @@ def current(activity: Activity) -> Iterator[None]:
         _of_thread.reset(token)
 
 
+def _whole(name: str, n: Any) -> int:
+    """A NumPy integer would wrap as it is added up."""
+    if not hasattr(n, "__index__"):
+        raise DataError(f"mf.increment({name!r}, n) takes a whole number, not {n!r}")
+    return int(n.__index__())
+
+
 def increment(name: str, n: int = 1) -> None:
     """Add to a counter of the running job. Outside a job it does nothing, so functions can be tested
     alone."""
     activity = _of_thread.get() or (_running[-1] if _running else None)
     if activity is None:
         return
-    activity.counters[name] += n
+    activity.counters[name] += n if type(n) is int else (n := _whole(name, n))
     activity.moved = True
     if activity.undo:
         if activity.undo[0] != (ordinal := activity.cursor.ordinal()):

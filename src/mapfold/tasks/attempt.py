@@ -6,7 +6,6 @@ import os
 from collections.abc import Generator, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from itertools import count
-from operator import index
 from time import perf_counter
 from typing import TYPE_CHECKING, Any
 
@@ -17,11 +16,11 @@ from mapfold.plan import (
     FromSplit,
     JobSpec,
     Reduce,
+    Stage,
     TaskSpec,
     ToPart,
     ToRecords,
     ToShuffle,
-    Transform,
 )
 from mapfold.protocol import InputLost, Output, Raised, Succeeded
 from mapfold.shipping import begin_job, load
@@ -31,7 +30,7 @@ from mapfold.shuffle.runfile import RunWriter
 from mapfold.tasks.activity import Activity, current
 from mapfold.tasks.checksum import checksum_of
 from mapfold.tasks.failures import NO_ROOM, NoRoom, ending_of
-from mapfold.tasks.inputs import split_batches, stored_batches
+from mapfold.tasks.inputs import is_users_own, split_batches, stored_batches
 from mapfold.tasks.loops import Call
 from mapfold.tasks.outlet import Outlet
 from mapfold.tasks.pipeline import Barrier, Pipeline, batched, over_partition
@@ -42,25 +41,11 @@ from mapfold.tasks.site import Site
 if TYPE_CHECKING:
     from mapfold.tasks.reduce_side import ReduceSide
 
-OWN_COUNTERS = frozenset(
-    {
-        *(
-            "map_input_records",
-            "map_output_records",
-            "reduce_input_groups",
-            "reduce_output_records",
-            "skipped_records",
-        ),
-        *(
-            "combine_input_records",
-            "combine_output_records",
-            "spilled_records",
-            "shuffle_records",
-            "shuffle_bytes",
-        ),
-        *("reduce_input_records", "data_local_maps"),
-    }
-)
+_OWN_COUNTERS = """
+    map_input_records map_output_records reduce_input_groups reduce_input_records reduce_output_records
+    combine_input_records combine_output_records spilled_records shuffle_records shuffle_bytes
+    skipped_records data_local_maps
+""".split()  # noqa: SIM905
 _HEAVIEST_PARTITIONS = 32
 
 
@@ -100,11 +85,20 @@ def _rare_collections() -> Iterator[None]:
         gc.set_threshold(*before)
 
 
-def _step_of(transform: Transform) -> Call | Barrier:
-    if transform.function is None:
-        return batched(transform.size)
-    function = load(transform.function)
-    return over_partition(function) if transform.kind == "map_partitions" else Call(transform.kind, function)
+def _steps_of(stage: Stage) -> Iterator[Call | Barrier]:
+    # Only a function that yields can give an object and then change it.
+    after_yield = isinstance(stage.input, FromShuffle) or (
+        isinstance(stage.input, FromSplit) and is_users_own(load(stage.input.source))
+    )
+    for transform in stage.transforms:
+        if transform.function is None:
+            yield batched(transform.size, copy=after_yield)
+            after_yield = False
+        elif transform.kind == "map_partitions":
+            yield over_partition(load(transform.function))
+        else:
+            yield Call(transform.kind, load(transform.function))
+        after_yield |= transform.kind in ("flat_map", "map_partitions")
 
 
 class _Attempt:
@@ -123,7 +117,7 @@ class _Attempt:
                 BlockStep(n, job, task, site, activity) for n in range(len(self._stage.transforms))
             )
         else:
-            self._steps += map(_step_of, self._stage.transforms)
+            self._steps += _steps_of(self._stage)
         self._reduced: int | None = None  # what the reducer yielded, if that is not simply the output
 
     def run(self) -> Output:
@@ -144,11 +138,8 @@ class _Attempt:
         )
 
     def _new_run(self, partitions: int = 1) -> RunWriter:
-        attempt = self._activity.attempt
-        name = (
-            f"{self._job.run}-{attempt.task.stage}-{attempt.task.index}-{attempt.number}-{next(self._run_numbers)}.run"
-            ""
-        )
+        attempt, task = self._activity.attempt, self._activity.attempt.task
+        name = f"{self._job.run}-{task.stage}-{task.index}-{attempt.number}-{next(self._run_numbers)}.run"
         return RunWriter(
             self._site.node, os.path.join(self._site.folder, name), partitions, self._job.compress_runs
         )
@@ -279,14 +270,12 @@ class _Attempt:
 
     def _counters(self) -> dict[int, dict[str, int]]:
         own, users = self._activity.own_counters, self._activity.user_counters
-        for name, total in (entry for counters in users.values() for entry in counters.items()):
-            if not isinstance(name, str) or not hasattr(total, "__index__"):
-                raise DataError(
-                    f"mf.increment takes a name and a whole number, but {name!r} came to {total!r}"
-                )
-            if name in OWN_COUNTERS:
+        for name in (name for counters in users.values() for name in counters):
+            if not isinstance(name, str):
+                raise DataError(f"a counter's name must be a str, not {name!r}")
+            if name in _OWN_COUNTERS:
                 raise DataError(f"{name!r} is one of mapfold's own counters: give yours another name")
         return {
-            step: {str(name): index(total) for name, total in (own[step] | users[step]).items() if total}
+            step: {str(name): total for name, total in (own[step] | users[step]).items() if total}
             for step in sorted({*own, *users})
         }

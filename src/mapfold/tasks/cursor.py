@@ -41,7 +41,10 @@ class Batch(Struct):
 
 
 def beginning(record: Any) -> str:
-    text = repr(record[: _START_LENGTH + 1]) if type(record) in (str, bytes) else _SHORT.repr(record)
+    try:
+        text = repr(record[: _START_LENGTH + 1]) if type(record) in (str, bytes) else _SHORT.repr(record)
+    except Exception:  # as for an int of more digits than Python will print
+        return f"<a {type(record).__name__}>"
     return text if len(text) <= _START_LENGTH else f"{text[:_START_LENGTH]}..."
 
 

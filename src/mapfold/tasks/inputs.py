@@ -11,8 +11,20 @@ from mapfold.tasks.cursor import Batch
 from mapfold.tasks.stored import read_records
 
 
+def is_users_own(source: Source) -> bool:
+    """Whether it has only `read`, which yields records one by one."""
+    return type(source).blocks is Source.blocks
+
+
+def as_pair(record: Any) -> Any:
+    """The mapper of a job file that has none: it reads back what text and JSONL output write for a pair."""
+    if isinstance(record, str | bytes):
+        return record.partition("\t" if isinstance(record, str) else b"\t")[::2]  # type: ignore[arg-type]
+    return tuple(record) if isinstance(record, list) else record
+
+
 def split_batches(source: Source, split: Any, activity: Activity) -> Iterator[Batch | BadRecord]:
-    if type(source).blocks is Source.blocks:
+    if is_users_own(source):
         batch = Batch([], ordinal=0)
         batch.live = _one_by_one(source, split, batch, activity)
         yield batch

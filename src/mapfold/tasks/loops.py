@@ -1,8 +1,9 @@
 """Writes the loop that takes records through a chain of user functions, with no layer between them."""
 
+import builtins
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
-from types import CellType, CodeType, FunctionType, GeneratorType
+from types import AsyncGeneratorType, CellType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
 from mapfold.errors import DataError
@@ -11,16 +12,18 @@ from mapfold.tasks.inlining import inline
 from mapfold.tasks.outlet import PREFIX, Outlet
 
 GENERATED = "<mapfold>"
-LONGEST_CHAIN = 12  # Python allows 20 nested loops
+_GLOBALS = {"__builtins__": builtins, "__name__": __name__}  # C functions import through their caller's
+_LAZY = frozenset({GeneratorType, CoroutineType, AsyncGeneratorType})
 _IS_GENERATOR = 0x20
 
 Loop = Callable[[Iterable[Any]], Any]
 
 
 class Call(NamedTuple):
-    kind: (
-        str  # "flat_map", "map", "filter"; "reduce" takes a key and values; "key" pairs a record with its key
-    )
+    """Besides the steps of those names, "reduce" takes a key and values, and "key" pairs a record with its
+    key."""
+
+    kind: str
     function: Callable[..., Any]
 
 
@@ -28,19 +31,42 @@ def yielded(result: Any) -> Iterable[Any]:
     """What a function that may yield has returned, as records."""
     if result is None:
         return ()
-    if isinstance(result, tuple | str | bytes | bytearray | dict) or not hasattr(result, "__iter__"):
+    whole = isinstance(result, tuple | str | bytes | bytearray | dict) or hasattr(result, "stands_for_tuple")
+    if whole or not hasattr(result, "__iter__"):
         raise DataError(
-            f"a function returned the {type(result).__name__} {beginning(result)} where it should "
-            "give zero or more "
-            "records: use `yield`, or return a list; for exactly one record from each, use `map`"
+            f"a function returned the {type(result).__name__} {beginning(result)} where it should give zero "
+            "or more records: use `yield`, or return a list; for exactly one record from each, use `map`"
         )
     return result  # type: ignore[no-any-return]
 
 
-def _refuse_generator() -> None:
-    raise DataError(
-        "the function given to `map` returned a generator: use `flat_map` for a function that yields"
-    )
+def _refuse_lazy(step: str, result: Any) -> None:
+    if type(result) is GeneratorType:
+        raise DataError(
+            f"the function given to `{step}` returned a generator: use `flat_map` for one that yields"
+        )
+    raise DataError(f"the function given to `{step}` must be a plain function, not an async one")
+
+
+def fits_one_loop(calls: Sequence[Call]) -> bool:
+    """Python allows 20 nested loops, and 100 levels of indentation."""
+    kinds = [call.kind for call in calls]
+    return kinds.count("flat_map") <= 15 and len(kinds) - kinds.count("map") <= 80
+
+
+def _one_record(kind: str, called: str) -> list[str]:
+    """The statements for a call that gives one record or none. What follows a filter goes inside it."""
+    if kind == "key":
+        return [f"_mf_record = {called}, _mf_record"]
+    if kind == "map":
+        return [
+            f"_mf_record = {called}",
+            "if type(_mf_record) in _mf_lazy: _mf_refuse_lazy('map', _mf_record)",
+        ]
+    return [
+        f"if kept := {called}:",
+        " if kept is not True and type(kept) in _mf_lazy: _mf_refuse_lazy('filter', kept)",
+    ]
 
 
 @lru_cache(64)
@@ -56,7 +82,8 @@ class LoopWriter:
     def __init__(self, names: dict[str, Any], may_inline: bool) -> None:
         own = {
             "yielded": yielded,
-            "refuse_generator": _refuse_generator,
+            "refuse_lazy": _refuse_lazy,
+            "lazy": _LAZY,
             "generator": GeneratorType,
             "reduced": 0,
         }
@@ -83,20 +110,11 @@ class LoopWriter:
             lines.append(" _mf_activity.moved = True")
         for number, call in enumerate(calls):
             name, last = f"function{number}", outlet is not None and number == len(calls) - 1
-            function, called = (
-                call.function,
-                f"{name}({'key, values' if call.kind == 'reduce' else '_mf_record'})",
-            )
-            if call.kind == "map":
-                lines += [
-                    f"{indent}_mf_record = {called}",
-                    f"{indent}if type(_mf_record) is _mf_generator: _mf_refuse_generator()",
-                ]
-            elif call.kind == "key":
-                lines.append(f"{indent}_mf_record = {called}, _mf_record")
-            elif call.kind == "filter":
-                lines.append(f"{indent}if {called}:")
-                indent += " "
+            arguments = "key, values" if call.kind == "reduce" else "_mf_record"
+            function, called = call.function, f"{name}({arguments})"
+            if call.kind in ("map", "key", "filter"):
+                lines += [indent + line for line in _one_record(call.kind, called)]
+                indent += " " * (call.kind == "filter")
             elif (
                 last
                 and outlet
@@ -120,7 +138,7 @@ class LoopWriter:
             lines += [indent + line for line in outlet.code("_mf_record")]
         cells |= self.cells_for(outlet) if outlet else {}
         code = _compiled("\n".join(f"  {line}" for line in [*lines, *closing]), tuple(cells))
-        return FunctionType(code, {}, closure=tuple(cells[name] for name in code.co_freevars))
+        return FunctionType(code, _GLOBALS, closure=tuple(cells[name] for name in code.co_freevars))
 
     def cells_for(self, outlet: Outlet) -> dict[str, CellType]:
         names = outlet.names | {f"lane{number}": lane for number, lane in enumerate(outlet.lanes)}
@@ -135,8 +153,5 @@ def _iterate(called: str, function: Callable[..., Any]) -> list[str]:
     # An explicit loop: `chain` and `map` would take a StopIteration in user code for the end of the data.
     if type(function) is FunctionType and function.__code__.co_flags & _IS_GENERATOR:
         return [f"for _mf_record in {called}:"]
-    return [
-        f"result = {called}",
-        "for _mf_record in result if type(result) is list or type(result) is _mf_generator else "
-        "_mf_yielded(result):",
-    ]
+    ready = "type(result) is list or type(result) is _mf_generator"
+    return [f"result = {called}", f"for _mf_record in result if {ready} else _mf_yielded(result):"]

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from types import CellType
 from typing import Any
 
+from mapfold.errors import DataError
 from mapfold.shuffle.snapshots import ATOMS
 
 PREFIX = "_mf_"  # of every name in generated code, which may stand inside the user's own function
@@ -17,6 +18,8 @@ PREFIX = "_mf_"  # of every name in generated code, which may stand inside the u
 Shape = str | tuple["Shape", ...]
 
 MOST_WAITING = 16_384  # more than this no longer stays in the processor's cache
+_WEIGHED = 61  # items of a lane; a prime, so as not to fall in step with the data
+_SIZED = (str, bytes, bytearray)
 
 
 def leaves(shape: Shape) -> Iterator[str]:
@@ -33,6 +36,11 @@ def source_of(shape: Shape) -> str:
 
 def is_literal(leaf: str) -> bool:
     return not leaf.startswith(PREFIX)
+
+
+def _weight(items: list[Any]) -> int:
+    fields = [field for item in items if isinstance(item, tuple) for field in item]
+    return sum(len(item) for item in items if isinstance(item, _SIZED)) + (_weight(fields) if fields else 0)
 
 
 class Outlet(ABC):
@@ -69,12 +77,32 @@ class Outlet(ABC):
         waiting = len(self.lanes[0])
         if not waiting:
             return
-        size = self.take() + 48 * waiting * len(self.lanes)
+        lanes = self.lanes
+        try:
+            size = self._take_in_slices(lanes, 0) + 48 * waiting * len(lanes)
+        finally:
+            self.lanes = lanes
         self.count += waiting
         for lane in self.lanes:
             lane.clear()
         ceiling = min(max(8 * waiting, self.limit.cell_contents), MOST_WAITING)
         self.limit.cell_contents = min(ceiling, waiting * self._target_bytes // size + 1)
+
+    def _take_in_slices(self, lanes: list[list[Any]], first: int) -> int:
+        """One large value under many keys costs nothing in a lane, and is copied for each when it is
+        taken."""
+        count = len(lanes[0])
+        step = count // _WEIGHED + 1
+        if count > 1 and step * sum(_weight(lane[::step]) for lane in lanes) > 4 * self._target_bytes:
+            half = count // 2
+            size = self._take_in_slices([lane[:half] for lane in lanes], first)
+            return size + self._take_in_slices([lane[half:] for lane in lanes], first + half)
+        self.lanes = lanes
+        try:
+            return self.take()
+        except DataError as error:
+            error.index = None if error.index is None else first + error.index
+            raise
 
     def relieve(self) -> None:
         """Have the lanes drained at the next record. Another thread may call it."""

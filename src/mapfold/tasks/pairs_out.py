@@ -121,11 +121,10 @@ class ShuffleOutlet(PairOutlet):
     def take(self) -> int:
         pairs = Groups(self.key_column(), self.value_column())
         self.buffer.add(pairs)
-        return pairs.weight()
-
-    def drain(self) -> None:
-        super().drain()
+        weight = pairs.weight()
+        del pairs  # the spill frees it
         self.buffer.spill_if_full()
+        return weight
 
 
 class SortOutlet(ShuffleOutlet):

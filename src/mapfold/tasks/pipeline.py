@@ -10,18 +10,34 @@ from typing import Any
 from mapfold.errors import DataError, MapfoldError
 from mapfold.formats.base import BadRecord
 from mapfold.protocol import Launch, Place, Skipped
+from mapfold.shuffle.snapshots import ATOMS, private_copy
 from mapfold.tasks.activity import NOWHERE, Activity
 from mapfold.tasks.cursor import Batch
 from mapfold.tasks.failures import UnreadableRecord, summary_of
-from mapfold.tasks.loops import LONGEST_CHAIN, Call, LoopWriter, yielded
+from mapfold.tasks.loops import Call, LoopWriter, fits_one_loop, yielded
 from mapfold.tasks.outlet import Outlet
 
 # Takes all of a task's records at once: `batch` and `map_partitions`.
 Barrier = Callable[[Iterator[Any]], Iterable[Any]]
 
 
-def batched(size: int) -> Barrier:
-    return lambda records: iter(lambda: list(islice(records, size)), [])
+def batched(size: int, copy: bool) -> Barrier:
+    """With `copy`, each record is kept as it was when it was yielded."""
+
+    def batches(records: Iterator[Any]) -> Iterator[list[Any]]:
+        if copy:
+            records = (record if type(record) in ATOMS else _copy_if_possible(record) for record in records)
+        while batch := list(islice(records, size)):
+            yield batch
+
+    return batches
+
+
+def _copy_if_possible(record: Any) -> Any:
+    try:
+        return private_copy(record)
+    except DataError:  # within a task, a record need not be picklable
+        return record
 
 
 def over_partition(function: Callable[[Iterator[Any]], Any]) -> Barrier:
@@ -216,7 +232,7 @@ def _cut_at_barriers(steps: Sequence[Call | Barrier]) -> tuple[list[list[Call]],
     chains: list[list[Call]] = [[]]
     barriers: list[Barrier] = []
     for step in steps:
-        if not isinstance(step, Call) or len(chains[-1]) == LONGEST_CHAIN:
+        if not isinstance(step, Call) or not fits_one_loop([*chains[-1], step]):
             barriers.append(iter if isinstance(step, Call) else step)
             chains.append([])
         if isinstance(step, Call):

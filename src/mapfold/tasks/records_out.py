@@ -1,13 +1,12 @@
 """Outlets for records that leave the job or wait for a later step: part files, and stored records."""
 
-import pickle
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from mapfold.formats.base import Encoded, LineSink
 from mapfold.plan import ToRecords
 from mapfold.shuffle.runfile import RunWriter
-from mapfold.shuffle.snapshots import ATOMS, Snapshot, cannot_change, freeze
+from mapfold.shuffle.snapshots import ATOMS, cannot_change, freeze, private_copy
 from mapfold.tasks.activity import context
 from mapfold.tasks.outlet import Outlet, Shape, is_literal, leaves, source_of
 from mapfold.tasks.stored import pack_records
@@ -55,7 +54,7 @@ class PartOutlet(_RecordOutlet):
         if cannot_change(record):
             return record
         if self._large_values and self._large_values.alive:  # type: ignore[attr-defined]
-            record = _private_copy(
+            record = private_copy(
                 record
             )  # which turns a reducer's `values` into the tuple that it stands for
         return Encoded(self._sink.encode([record]))
@@ -109,13 +108,6 @@ class StoreOutlet(_RecordOutlet):
         self._stop_in_time()
 
 
-def _private_copy(record: Any) -> Any:
-    if type(record) is dict and ATOMS.issuperset(map(type, record.values())):
-        return record.copy()
-    frozen = freeze(record)
-    return pickle.loads(frozen) if type(frozen) is Snapshot else record
-
-
 class SinkFeed:
     """For a sink that pulls its records, and may hold them: each is as it was at the `yield`."""
 
@@ -126,4 +118,4 @@ class SinkFeed:
     def __iter__(self) -> Iterator[Any]:
         for record in self._records:
             self.count += 1
-            yield record if type(record) in ATOMS else _private_copy(record)
+            yield record if type(record) in ATOMS else private_copy(record)

@@ -1,0 +1,34 @@
+"""Memory and work that must not grow with the data."""
+
+import tracemalloc
+
+import mapfold as mf
+from mapfold.shuffle.columns import Numbers
+
+
+def test_one_large_value_under_many_keys_is_not_copied_all_at_once():
+    def fan_out(size):
+        document = "x" * size
+        for word in list(range(2000)):
+            yield word, ("in", document)
+
+    job = mf.items([1] * 10 + [50_000]).flat_map(fan_out).reduce(lambda word, places: [len(places)])
+    tracemalloc.start()
+    try:
+        assert job.collect(workers=0, memory="150MB", split_size="1MB") == [11] * 2000
+        assert tracemalloc.get_traced_memory()[1] < 50e6  # the values come to 100 MB
+    finally:
+        tracemalloc.stop()
+
+
+def test_indexing_both_ends_of_a_large_group_decodes_it_about_once(monkeypatch):
+    decoded, objects = [], Numbers.objects
+    monkeypatch.setattr(Numbers, "objects", lambda column: decoded.append(len(column)) or objects(column))
+
+    def spread(key, values):
+        yield sum(values[n] - values[0] + values[-1] for n in range(len(values)))
+
+    job = mf.items((0, n) for n in range(5000)).reduce(spread)
+    assert job.collect(workers=0, memory="4MB") == [sum(range(5000)) + 4999 * 5000]
+    assert 1 < len(decoded) < 200
+    assert sum(decoded) < 15_000
