@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from functools import partial
 from typing import IO
 
+from msgspec.structs import astuple
+
 from mapfold.formats.base import BLOCK_SIZE, Block
 from mapfold.formats.compression import codec_of
 from mapfold.formats.filesource import FileSource, Split, contents, open_stored
@@ -19,9 +21,6 @@ class File(InputFile, frozen=True):
         stored = open_stored(self)
         return contents(stored, self.path) if codec_of(self.path) else io.BufferedReader(stored, BLOCK_SIZE)  # type: ignore[type-var]
 
-    def __repr__(self) -> str:
-        return f"File({self.path!r})"
-
 
 class WholeFiles(FileSource):
     smallest_split = 1  # a file's size says little of the work that it stands for
@@ -31,7 +30,7 @@ class WholeFiles(FileSource):
 
     def blocks(self, split: Split) -> Iterator[Block]:
         for count, piece in enumerate(split, 1):
-            file = File(piece.file.path, piece.file.size, piece.file.version)
+            file = File(*astuple(piece.file))
             yield Block([file], file.path, partial(range, 1), count / len(split))
 
     def locate(self, path: str, position: int) -> str:

@@ -14,7 +14,7 @@ from msgspec import Struct
 from mapfold.errors import DataError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, Source
 from mapfold.formats.compression import Decompressed, codec_of
-from mapfold.formats.paths import WEB, InputFile, Paths, is_url, list_files, pin_all
+from mapfold.formats.paths import WEB, InputFile, Paths, is_url, list_files, pin_all, shown
 from mapfold.settings import switch
 
 T = TypeVar("T")
@@ -126,7 +126,7 @@ class FileSource(Source):
         return sum(map(self.weight, self._listed()))
 
     def paths(self) -> Sequence[str]:
-        return [*self._patterns, *(file.path for file in self._listed())]
+        return [*map(shown, self._patterns), *(file.path for file in self._listed())]
 
     def size_of(self, split: Split) -> int:
         return sum(piece.size for piece in split)

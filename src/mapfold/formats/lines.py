@@ -11,7 +11,7 @@ from typing import IO, Any
 from mapfold.errors import DataError, MapfoldError, UsageError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block
 from mapfold.formats.filesource import ParsedFiles, Piece, contents, open_stored, too_large
-from mapfold.formats.paths import InputFile, Paths, list_files
+from mapfold.formats.paths import WEB, InputFile, Paths, list_files
 
 BOM = codecs.BOM_UTF8
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
@@ -185,7 +185,7 @@ class LineSource(ParsedFiles):
 
     def locate(self, path: str, position: int) -> str:
         with suppress(MapfoldError, OSError, IndexError):
-            if position <= _FARTHEST_COUNT:
+            if position <= _FARTHEST_COUNT and not path.startswith(WEB):  # that would download it again
                 with self.reopened(list_files([path])[0]) as reader:
                     line = 1 + sum(map(count_lines, iter(partial(reader.take, position), b"")))
                 return f"line {line}" if self._recoded_from else f"line {line} (byte {position})"

@@ -17,14 +17,24 @@ WEB = ("http://", "https://")
 HIDDEN = ("_", ".")
 WILDCARD = re.compile(r"[*?[]")
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
+# The second form is that of a password with a slash in it, which makes it look like a port.
+_PASSWORD = r"[^/?]*:[^/?]*@|[^/?:\[]*:(?!\d*(?:[/?#]|$)).*@"
 
 
 class InputFile(Struct, frozen=True):
     """A file as it was when the job listed it."""
 
-    path: str
+    path: str  # may be shown and logged
     size: int
     version: str  # its modification time or ETag
+    signed: str = ""  # the whole URL, where `path` leaves a secret out of it
+
+    @property
+    def address(self) -> str:
+        return self.signed or self.path
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.path!r})"
 
     def changed(self) -> DataError:
         return DataError(
@@ -35,6 +45,19 @@ class InputFile(Struct, frozen=True):
 
 def is_url(path: str) -> bool:
     return _SCHEME.match(path) is not None
+
+
+def shown(path: str) -> str:
+    """A digest takes the place of a URL's query and a web server's user name, since either may be a token."""
+    if path.startswith(WEB):
+        public = re.sub(r"://[^/?#]*@", "://", re.split("[?#]", path)[0], count=1)
+    else:  # "?" is a wildcard, unless it looks like the start of a query
+        public = re.split(r"\?[\w-]+=", path)[0] if is_url(path) else path
+    if public == path:
+        return path
+    from hashlib import sha256
+
+    return f"{public}?hidden-{sha256(os.fsencode(path)).hexdigest()[:12]}"
 
 
 def url_parts(url: str) -> tuple[str, str, list[str]]:
@@ -48,11 +71,14 @@ def pin(path: object, what: str = "an input") -> str:
     """A URL or an absolute path, which means the same in any process."""
     text = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else ""
     if not text or "\0" in text:
-        raise UsageError(f"{what} must be a path or a URL, not {path!r:.80}")
+        given = f"a {type(path).__name__} like this" if "://" in repr(path) else f"{path!r:.80}"
+        raise UsageError(f"{what} must be a path or a URL, not {given}")
     text = text.removeprefix("file://")
+    if "://" in text and not is_url(text) and not os.path.lexists(text.partition("://")[0] + ":"):
+        raise UsageError(f"{what} has {text.partition('://')[0]!r} before ://, which is not a URL's scheme")
     if is_url(text):
         scheme, rest = text.split("://", 1)
-        if ":" in rest.partition("/")[0].rpartition("@")[0]:
+        if re.match(_PASSWORD, rest):
             raise UsageError(
                 f"{what} has a password in its URL, which would end up in the job's log: "
                 "put it in fsspec's configuration instead"
@@ -85,12 +111,13 @@ def list_files(patterns: Iterable[str]) -> list[InputFile]:
                 found = (file for path in _matches(pattern) for file in _walk(path, ()))
             files += {file.path: file for file in found}.values()  # "**" may match a file and its folder
         except OSError as error:
-            raise UsageError(f"cannot read the input {error.filename or pattern}: {error.strerror}") from None
-    return sorted(files, key=lambda file: file.path)
+            name = error.filename or shown(pattern)
+            raise UsageError(f"cannot read the input {name}: {error.strerror}") from None
+    return sorted(files, key=lambda file: file.address)
 
 
 def no_match(pattern: str) -> UsageError:
-    return UsageError(f"no file matches the input {pattern}")
+    return UsageError(f"no file matches the input {shown(pattern)}")
 
 
 def _matches(pattern: str) -> list[str]:

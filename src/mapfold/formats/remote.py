@@ -68,7 +68,7 @@ class RemoteFile(io.RawIOBase):
     """Ranged reads that grow while they follow each other. Each checks that the file has not changed."""
 
     def __init__(self, file: InputFile, end: int) -> None:
-        self._file, self._end, self._store = file, end, Store(file.path)
+        self._file, self._end, self._store = file, end, Store(file.address)
         self._offset = 0
         self._held_at, self._held = 0, memoryview(b"")
 
@@ -102,7 +102,7 @@ class RemoteFile(io.RawIOBase):
         end = min(file.size, start + min(_LARGEST_FETCH, max(least, ahead)))
         self._held = memoryview(b"")
         try:
-            data = self._store.read(file.path, start, end)
+            data = self._store.read(file.address, start, end)
         except OSError:
             self._check_unchanged()  # the likeliest reason
             raise
@@ -114,7 +114,7 @@ class RemoteFile(io.RawIOBase):
         self._held_at, self._held = start, memoryview(data)
 
     def _check_unchanged(self) -> None:
-        now = self._store.info(self._file.path)
+        now = self._store.info(self._file.address)
         if not now or (now.file.size, now.file.version) != (self._file.size, self._file.version):
             raise self._file.changed()
 

@@ -14,7 +14,7 @@ import fsspec
 from msgspec import Struct
 
 from mapfold.errors import MapfoldError, UsageError
-from mapfold.formats.paths import InputFile
+from mapfold.formats.paths import WEB, InputFile, shown
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -22,7 +22,7 @@ R = TypeVar("R")
 # Each scheme that can be an output, and the one name for the kind of store behind it.
 OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
 HDFS = ("hdfs", "webhdfs")
-_EXTRAS = {"s3": "mapfold[s3]", "s3a": "mapfold[s3]", "webhdfs": "mapfold[hdfs]"}
+_EXTRAS = {"s3": "s3", "s3a": "s3", "webhdfs": "hdfs", "http": "http", "https": "http"}
 _VERSION_KEYS = (
     "ETag",
     "etag",
@@ -32,7 +32,9 @@ _VERSION_KEYS = (
     "last_modified",
     "Last-Modified",
 )
-_QUERY = re.compile(r"\?\S+=\S+")  # of a request that an error quotes; it may hold a token
+_SECRETS = re.compile(
+    r"(?<=\S)\?\S+|(?<=://)[^/\s]*@"
+)  # of a request that an error quotes: it may hold a token
 _UPLOAD_PART = 8 << 20
 _MOST_UPLOAD_PARTS = 9000  # S3 allows 10,000
 
@@ -52,24 +54,27 @@ def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> list[R]:
         return list(pool.map(work, things))
 
 
-def _reason(error: Exception) -> str:
-    return _QUERY.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
+def _reason(error: BaseException) -> str:
+    if status := getattr(error, "request_info", None) and getattr(error, "status", None):  # from aiohttp
+        return f"the server answered {status} {getattr(error, 'message', '')}".strip()
+    return _SECRETS.sub("", str(error).strip().partition("\n")[0]) or type(error).__name__
 
 
 @contextmanager
 def _as_os_error(url: str) -> Iterator[None]:
+    """The client's own error is not chained, since a traceback would show the request in full."""
     try:
         yield
     except MapfoldError:
         raise
     except FileNotFoundError as error:
         # fsspec's HTTP client says "not found" for any failure, and keeps the truth as the cause.
-        if url.startswith("http") and error.__cause__ and getattr(error.__cause__, "status", 0) != 404:
-            raise OSError(errno.EIO, str(error.__cause__), url) from error
-        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), url) from error
+        if url.startswith(WEB) and error.__cause__ and getattr(error.__cause__, "status", 0) != 404:
+            raise OSError(errno.EIO, _reason(error.__cause__), shown(url)) from None
+        raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), shown(url)) from None
     except Exception as error:  # each client library has failures of its own
         code = errno.EACCES if isinstance(error, PermissionError) else errno.EIO
-        raise OSError(code, _reason(error), url) from error
+        raise OSError(code, _reason(error), shown(url)) from None
 
 
 class Store:
@@ -79,12 +84,13 @@ class Store:
         self.scheme, rest = url.split("://", 1)
         self.root = f"{self.scheme}://{rest.partition('/')[0]}"
         if self.scheme not in fsspec.available_protocols() and self.scheme not in fsspec.registry:
-            raise UsageError(f"{url}: no file system is known for {self.scheme}://")
+            raise UsageError(f"{shown(url)}: no file system is known for {self.scheme}://")
         with _as_os_error(url):
             try:
                 self._fs, base = self._connect()
             except ImportError as error:
-                remedy = f"pip install '{_EXTRAS[self.scheme]}'" if self.scheme in _EXTRAS else error
+                extra = _EXTRAS.get(self.scheme)
+                remedy = f"pip install 'mapfold[{extra}]'" if extra else error
                 raise UsageError(f"{self.scheme}:// needs a package that is missing: {remedy}") from None
             except OSError as error:
                 if self.scheme != "hdfs":
@@ -114,7 +120,8 @@ class Store:
         if info["size"] is None and not is_folder:
             raise OSError("the server does not say how large it is: download it first")
         version = next((str(info[key]).strip('"') for key in _VERSION_KEYS if info.get(key)), "")
-        return Entry(InputFile(url, info["size"] or 0, version), is_folder)
+        path = shown(url) if url.startswith(WEB) else url
+        return Entry(InputFile(path, info["size"] or 0, version, "" if path == url else url), is_folder)
 
     def info(self, url: str) -> Entry | None:
         with suppress(FileNotFoundError), _as_os_error(url):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 from mapfold.driver.commit.destination import Destination
 from mapfold.driver.commit.local import LocalFolder
-from mapfold.formats.paths import PathLike, is_url, pin, url_parts
+from mapfold.errors import UsageError
+from mapfold.formats.paths import PathLike, is_url, pin, shown, url_parts
 
 __all__ = ["Destination", "canonical", "clean", "open_output"]
 
@@ -15,6 +16,10 @@ def canonical(path: PathLike) -> str:
     pinned = pin(path, "the output")
     if not is_url(pinned):
         return os.path.realpath(pinned)
+    if shown(pinned) != pinned:
+        raise UsageError(
+            f"cannot write to {shown(pinned)}: the URL of an output cannot be signed or have a query"
+        )
     scheme, server, names = url_parts(pinned)
     return "/".join([f"{scheme}://{server}", *names])
 
