@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -23,6 +24,7 @@ from mapfold.formats.filesource import TO_THE_END
 from mapfold.tasks.blocks import BlockTask
 
 _PIPE_SIZE = 1 << 19
+_WORTH_WAKING = 1 << 14
 
 
 class ProgramFailed(MapfoldError):
@@ -151,6 +153,8 @@ class _Pipes:
             if self._stdout in self._serve(None):
                 self._activity.moved = True
                 if data := os.read(self._stdout.fileno(), size):
+                    if len(data) < _WORTH_WAKING:  # or a program that flushes each line wakes us for each
+                        time.sleep(0.002)
                     return data
                 self._close(self._stdout)
         return b""

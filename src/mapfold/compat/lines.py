@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Mapping
 from functools import partial
-from typing import IO, Any, Literal
+from typing import IO, Any, Literal, Self
 
 from mapfold import plan
 from mapfold.dataset import MOST_REDUCERS, Dataset
@@ -11,9 +11,9 @@ from mapfold.driver.job import Target, run_job
 from mapfold.driver.result import Result
 from mapfold.errors import UsageError
 from mapfold.formats.base import Block, LineSink
-from mapfold.formats.filesource import TO_THE_END, ParsedFiles, Piece, Split, contents, open_stored
-from mapfold.formats.lines import BOM, LineReader, line_starts
-from mapfold.formats.paths import InputFile, Paths
+from mapfold.formats.filesource import TO_THE_END, Piece, Split
+from mapfold.formats.lines import BOM, LineReader, LineSource, line_starts
+from mapfold.formats.paths import InputFile, Paths, list_files
 from mapfold.formats.sinks import sink_for
 from mapfold.report.wording import visible
 from mapfold.settings import resolve
@@ -41,7 +41,7 @@ class UnixLines(HadoopLines):
         return self._buffer.find(b"\n", at) + 1 or (len(self._buffer) if self._exhausted else None)
 
 
-class LineBlocks(ParsedFiles):
+class LineBlocks(LineSource):
     """Each record is a block of lines that end in LF. A split never spans files: a task is told its file."""
 
     def __init__(
@@ -55,9 +55,16 @@ class LineBlocks(ParsedFiles):
         lines_per_split: int = 0,
         numbered: bool = False,  # put its offset and a tab before each line
     ) -> None:
-        super().__init__(paths, split)
+        super().__init__(paths, "utf-8", split)
         self._reader, self._numbered = reader, numbered
         self._maps, self._least_split, self._lines_per_split = maps, least_split, lines_per_split
+
+    def survey(self) -> Self:
+        """Inputs are read in the order given: an mrjob join may count on it."""
+        surveyed = super().survey()
+        if len(self._patterns) > 1:
+            surveyed._files = [file for pattern in self._patterns for file in list_files([pattern])]
+        return surveyed
 
     def splits(self, split_size: int) -> list[Split]:
         if self._lines_per_split:
@@ -66,7 +73,7 @@ class LineBlocks(ParsedFiles):
             split_size = min(split_size, -(-self.size() // self._maps))
         split_size = max(split_size, self._least_split, 1)
         alone = (self._with(_files=[file]) for file in self._listed())
-        return [split for source in alone for split in ParsedFiles.splits(source, split_size)]
+        return [split for source in alone for split in LineSource.splits(source, split_size)]
 
     def _counted_pieces(self, file: InputFile) -> Iterator[Piece]:
         if not self.can_cut(file):
@@ -75,8 +82,7 @@ class LineBlocks(ParsedFiles):
             )
         cuts: list[int] = []
         seen = 0
-        with open_stored(file) as stored:
-            reader = LineReader(contents(stored, file.path), file.path)
+        with self.reopened(file) as reader:
             while lines := reader.take(TO_THE_END):
                 starts = line_starts(lines, reader.offset - len(lines))
                 cuts += starts[-seen % self._lines_per_split :: self._lines_per_split]

@@ -11,6 +11,7 @@ from mapfold.compat.mrjob.protocol import JSONProtocol, RawValueProtocol
 from mapfold.compat.mrjob.script import Launched, Session
 from mapfold.compat.mrjob.step import PARTS, MRStep, SparkStep, stations
 from mapfold.compat.mrjob.switches import add_switches
+from mapfold.errors import DataError
 from mapfold.errors import UsageError as UsageError
 
 
@@ -25,6 +26,14 @@ class TaskSide:
 
 def _undefined(self: Any, *args: Any) -> NoReturn:
     raise NotImplementedError
+
+
+def _default_of(action: argparse.Action) -> Any:
+    return (
+        action.type(action.default)
+        if isinstance(action.default, str) and callable(action.type)
+        else action.default
+    )
 
 
 def _refuse_arguments(message: str) -> NoReturn:
@@ -97,12 +106,10 @@ class MRJob:
     def load_args(self, args: list[str]) -> None:
         self.options = self.arg_parser.parse_intermixed_args(args)
         if self._task_side:
+            forwarded = self._passthru_dests | self._file_dests
             for action in reversed(self.arg_parser._actions):
-                if action.dest not in self._passthru_dests | self._file_dests and action.dest in self.options:
-                    converts = isinstance(action.default, str) and callable(action.type)
-                    setattr(
-                        self.options, action.dest, action.type(action.default) if converts else action.default
-                    )  # type: ignore[misc, operator]
+                if action.dest not in forwarded and action.dest in self.options:
+                    setattr(self.options, action.dest, _default_of(action))
             vars(self.options).update(self._task_side.options)
 
     def is_task(self) -> bool:
@@ -205,6 +212,8 @@ class MRJob:
 
     @property
     def stdout(self) -> IO[bytes]:
+        if self._task_side:
+            raise DataError("a task cannot write to self.stdout: yield its output instead")
         return self._stdout or sys.stdout.buffer
 
     @property

@@ -80,7 +80,7 @@ def decoded_value(value: Any) -> Any:
 
 def decoded_groups(column: Column, groups: Iterable[Sequence[Any]]) -> Iterator[Iterator[Any]]:
     """`groups` are the column's values, key by key."""
-    return map(iter if column.kind in _PLAIN_KINDS else partial(map, decoded_value), groups)  # type: ignore[arg-type]
+    return map(iter if column.kind in _PLAIN_KINDS else partial(map, decoded_value), groups)
 
 
 class Backlog(ExitStack):
@@ -100,7 +100,7 @@ class Backlog(ExitStack):
         if self._weight <= self._room:
             self._blocks.append(block)
         else:
-            self._file = self._file or self.enter_context(tempfile.TemporaryFile(dir=self._folder))
+            self._file = self._file or self.enter_context(tempfile.TemporaryFile(dir=self._folder))  # noqa: SIM115
             marshal.dump(block if isinstance(block, bytes) else [block.pack()], self._file)
             self._stored += 1
         return weight

@@ -5,6 +5,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack
+from functools import partial
 from typing import IO, Any, Self
 
 from msgspec import structs
@@ -25,6 +26,7 @@ from mapfold.formats.paths import list_files, pin
 from mapfold.settings import resolve
 from mapfold.shipping.origins import is_users_module
 
+_TASK_LOOPS = ("run_mapper", "run_combiner", "run_reducer", "map_pairs", "combine_pairs", "reduce_pairs")
 _ONLY_ON_HADOOP = ("partitioner", "hadoop_input_format", "hadoop_output_format", "libjars")
 
 
@@ -47,6 +49,8 @@ class Runner:
             raise UsageError(
                 f"{type(job).__name__} must define a mapper, a reducer, or steps() that gives MRSteps"
             )
+        for name in filter(partial(hasattr, job), _TASK_LOOPS):
+            raise UsageError(f"{type(job).__name__} overrides {name}, which mapfold would never call")
         if any(step["mapper_raw"] for step in self._steps[1:]):
             raise UsageError("only the first step can have a mapper_raw")
         self._settings = self._own_settings() | {
@@ -74,9 +78,8 @@ class Runner:
         import tempfile
 
         if not self.get_output_dir():
-            self._output = self._cleanup.enter_context(
-                tempfile.TemporaryFile(dir=resolve(self._settings).scratch)
-            )
+            file = tempfile.TemporaryFile(dir=resolve(self._settings).scratch)  # noqa: SIM115
+            self._output = self._cleanup.enter_context(file)
         self._run(self._output)
 
     def run_and_print(self) -> None:
@@ -94,11 +97,11 @@ class Runner:
             raise UsageError("the job has not run yet")
         if self._output:
             self._output.seek(0)
-            yield from iter(lambda: self._output and self._output.read(BLOCK_SIZE), b"")  # type: ignore[misc]
+            yield from iter(partial(self._output.read, BLOCK_SIZE), b"")
             return
         for file in list_files([pin(self.get_output_dir())]):
             with open_stored(file) as part:
-                yield from iter(lambda: part.read(BLOCK_SIZE), b"")
+                yield from iter(partial(part.read, BLOCK_SIZE), b"")
 
     def counters(self) -> list[dict[str, dict[str, int]]]:
         groups = lines.grouped_counters(self._result.counters if self._result else {})

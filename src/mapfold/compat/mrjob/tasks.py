@@ -60,7 +60,7 @@ def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Ite
             yield _keyed(block, launch.sort_values) if station.gives == "keyed lines" else block
 
 
-def _keyed(block: bytes, sort_values: bool) -> Groups:
+def _keyed(block: Any, sort_values: bool) -> Groups:
     split = Split(block)
     if not sort_values:
         return Groups(raw(split.keys()), raw(split.rests()))
@@ -74,7 +74,7 @@ def _lines(block: bytes) -> list[bytes]:
 
 
 class _InPython:
-    """Like a task of mrjob's own, it runs the script anew, and has a job, a folder and variables to itself."""
+    """As in mrjob, it runs the script anew, and has a job, a folder and variables to itself."""
 
     def __init__(
         self, station: Station, task: BlockTask, folder: str, variables: dict[str, str], reporter: Reporter
@@ -168,7 +168,7 @@ class _InPython:
         return self._call(partial(each_pair), [lambda cursor: [(None, None)]]) if function else iter(())
 
     def _whole_file(self) -> tuple[str, str]:
-        """A local path, decompressed, and the file's URI."""
+        """A local path, decompressed, and the file's own path or URL."""
         piece = piece_of(self._task)
         assert piece
         path = uri = piece.file.path
@@ -179,7 +179,7 @@ class _InPython:
             with open_stored(piece.file) as stored, contents(stored, uri) as data, open(path, "wb") as copy:
                 shutil.copyfileobj(data, copy)
             self._task.activity.switch(was)
-        return path, uri if is_url(uri) else f"file://{uri}"
+        return path, uri
 
     def _records(self, block: bytes) -> Feed:
         source, read = self._task.activity.cursor.batch, self._read

@@ -27,8 +27,8 @@ def java_double(number: float) -> bytes:
     if number == 0 or 1e-3 <= abs(number) < 1e7:
         return repr(number).encode()
     exact = Decimal(repr(number))
-    first, *others = "".join(map(str, exact.as_tuple().digits)).rstrip("0")
-    return f"{'-' * (number < 0)}{first}.{''.join(others) or 0}E{exact.adjusted()}".encode()
+    digits = "".join(map(str, exact.as_tuple().digits)).rstrip("0")
+    return f"{'-' * (number < 0)}{digits[0]}.{digits[1:] or 0}E{exact.adjusted()}".encode()
 
 
 def _long(fold: Callable[[Iterable[int]], int]) -> _Aggregator:
@@ -107,9 +107,10 @@ def reports(chunks: Iterable[Groups], separator: bytes) -> Iterator[bytes]:
     def line(key: bytes, values: Values) -> bytes:
         return key.partition(b":")[2] + separator + _aggregator(key).report(_shrunk(key, values)) + b"\n"
 
-    last, held, room = None, [], _AT_ONCE // 64
+    held: Values = []
+    last, room = None, _AT_ONCE // 64
     for entries in (entries for chunk in chunks for entries in _slices(chunk)):
-        lines = []
+        lines: list[bytes] = []
         for key, values in entries:
             if key != last:
                 lines += [] if last is None else [line(last, held)]

@@ -7,6 +7,7 @@ from mapfold.compat.streaming.arguments import Arguments
 from mapfold.errors import UsageError
 
 _HADOOPS_OWN = ("mapred.", "mapreduce.", "yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.", "stream.", "tez.")
+_TEXT = "org.apache.hadoop.io.Text"
 # Each changes the result unless it has one of these values.
 _HARMLESS_VALUES = {
     "textinputformat.record.delimiter": (),
@@ -60,6 +61,7 @@ class Configuration:
             if name in self._asked or value.strip() in _HARMLESS_VALUES.get(name, ()):
                 continue
             names_a_class = name.startswith(("mapred", "stream.")) and name.endswith(".class")
+            names_a_class &= not name.endswith((".key.class", ".value.class")) or value.strip() != _TEXT
             if name in _HARMLESS_VALUES or names_a_class:
                 raise unsupported(f"-D {name}={value}")
             if name.startswith(_HADOOPS_OWN):

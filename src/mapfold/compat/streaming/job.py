@@ -130,12 +130,11 @@ class StreamingJob:
         properties = {"mapreduce.job.name": self.name} | conf.properties
         properties["mapreduce.job.reduces"] = str(self._reducers)
         properties["mapreduce.output.fileoutputformat.outputdir"] = self._output
-        entries = conf.text("mapred.child.env").split(",") + " ".join(arguments.all("cmdenv")).split(" ")
         return Surroundings(
             items,
             None if items else os.getcwd(),
             as_environment(properties),
-            dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0),
+            _variables(" ".join(arguments.all("cmdenv")).split(" ")),
             os.fsencode(conf.text("stream.stderr.reporter.prefix", "reporter:")),
             conf.switch("stream.non.zero.exit.is.failure") is not False,
         )
@@ -188,10 +187,13 @@ class StreamingJob:
         side = "map" if role == "mapper" else "reduce"
         is_last = role == "reducer" or not self._reducers
         written_with = self._conf.separator("mapreduce.output.textoutputformat.separator", splits=False)
+        settings = self._conf.text(
+            f"mapreduce.{'reduce' if role == 'reducer' else 'map'}.env", self._conf.text("mapred.child.env")
+        )
         return Step(
             role,
             command,
-            around,
+            structs.replace(around, cmdenv=_variables(settings.split(",")) | around.cmdenv),
             keys,
             self._conf.separator(f"stream.{side}.input.field.separator", splits=False),
             None if isinstance(command, str) else self._printed(side, is_last),
@@ -242,6 +244,10 @@ class StreamingJob:
             dataset = lines.through(dataset, step, "the combiner", "combine_blocks")
         dataset = lines.shuffled(dataset, self._reducers, partitioner=shared[1])
         return lines.through(dataset, self._step("reducer", reducer, *shared), "the reducer")
+
+
+def _variables(entries: list[str]) -> dict[str, str]:
+    return dict(entry.split("=", 1) for entry in entries if entry.find("=") > 0)
 
 
 def _local(path: str) -> str:

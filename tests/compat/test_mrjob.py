@@ -1,0 +1,201 @@
+"""`mapfold mrjob` as a user meets it. tests/compat/test_against_mrjob.py checks its lines at length."""
+
+import json
+import shlex
+import textwrap
+from collections import Counter
+from pathlib import Path
+
+import pytest
+from compat.running import MAPFOLD, parts, prose, put, run
+
+from mapfold.compat.mrjob.step import MRStep
+
+CATALOGUE = Path(__file__).parent / "jobs" / "catalogue.py"
+
+
+def known(job, arguments, folder, env=None, **options):
+    return run(
+        [*MAPFOLD, "mrjob", CATALOGUE, *shlex.split(arguments)],
+        folder,
+        env={"JOB": job} | (env or {}),
+        **options,
+    )
+
+
+def written(body, arguments, folder, ending="Job.run()", **options):
+    head = "from mrjob.job import MRJob\nfrom mrjob.step import *\nclass Job(MRJob):\n"
+    body = textwrap.indent(textwrap.dedent(body).strip(), "    ")
+    put(
+        folder,
+        {"job.py": f"{head}{body}\nif __name__ == '__main__':\n    {ending}\n", "in.txt": b"one\ntwo\nsix\n"},
+    )
+    return run([*MAPFOLD, "mrjob", "job.py", *shlex.split(arguments)], folder, **options)
+
+
+def pairs(output):
+    return [tuple(map(json.loads, line.split(b"\t"))) for line in output.splitlines()]
+
+
+def flags(settings):
+    return " ".join(f"--{name}={value}" for name, value in settings.items())
+
+
+def test_word_count_from_standard_input_in_the_order_of_encoded_keys(tmp_path):
+    text = prose(1, 300)
+    done = known("WordCount", "-D mapreduce.job.reduces=3", tmp_path, input=text)
+    assert pairs(done.stdout) == sorted(
+        Counter(text.decode().split()).items(), key=lambda pair: json.dumps(pair[0])
+    )
+    assert "300 read" in done.stderr
+
+
+def test_arguments_and_shipped_files_on_each_backend(tmp_path, settings):
+    put(tmp_path, {"in.txt": "Za Zb c", "lists/stop.txt": "Zb"})
+    line = f"--timeout 7 --pattern Z {flags(settings)} in.txt --stop-words lists/stop.txt --not-passed x -q"
+    done = known("Arguments", line, tmp_path)
+    assert (pairs(done.stdout), done.stderr) == ([("Za", [7, "default", "stop.txt", True])], "")
+    done = known("Shipped", f"{flags(settings)} in.txt -o out --cat-output", tmp_path)
+    assert parts(tmp_path / "out") == {"part-00000": done.stdout} == {"part-00000": b'"a b\\n"\t"a b\\n"\n'}
+
+
+@pytest.mark.parametrize("locale", ["C", "en_US.UTF-8"])
+def test_sorted_values_are_in_the_order_of_their_text(tmp_path, settings, locale):
+    put(tmp_path, {"in.txt": "".join("x" * length + "\n" for length in (10, 23, 22, 9, 2, 15))})
+    line = f"{flags(settings)} -D mapred.reduce.tasks=4 in.txt"
+    assert pairs(known("SortedValues", line, tmp_path, {"LC_ALL": locale}).stdout) == [
+        ("Q", [10, 2, 9]),
+        ("q", [10, 2, 9]),
+    ]
+
+
+def test_json_changes_values_as_it_does_in_mrjob(tmp_path):
+    body = """
+        def mapper(self, _, line):
+            yield (1, "k"), ((1, 2), {3: 10**30})
+            yield 1, (line,)
+            yield 1.0, None
+        def reducer(self, key, values):
+            yield repr(key), repr(list(values)[2:4])
+    """
+    assert pairs(written(body, "in.txt", tmp_path).stdout) == [
+        ("1", "[['six'], None]"),
+        ("[1, 'k']", f"[[[1, 2], {{'3': {10**30}}}]]"),
+    ]
+
+
+@pytest.mark.parametrize("job", ["Types", "TopWords", "Hooks", "Filters", "Pickled"])
+def test_the_answer_does_not_depend_on_memory_or_splits(tmp_path, job):
+    put(tmp_path, {"in.txt": prose(2, 500)})
+    roomy = known(job, "--workers 0 in.txt", tmp_path).stdout
+    assert roomy
+    assert (
+        known(
+            job, "--workers 1 --memory 200KB --split-size 5KB -D mapred.reduce.tasks=3 in.txt", tmp_path
+        ).stdout
+        == roomy
+    )
+
+
+def test_one_call_may_yield_more_than_fits_in_memory(tmp_path):
+    body = """
+        def mapper(self, _, line):
+            for n in range(20_000):
+                yield None, [n]
+        def reducer(self, _, lists):
+            for n, each in enumerate(lists):
+                yield n, each
+    """
+    assert pairs(written(body, "--memory 1MB in.txt", tmp_path).stdout) == [
+        (n, [n % 20_000]) for n in range(60_000)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("body", "where"),
+    [
+        (
+            "def mapper(self, _, line):\n  yield line, {'one': 1}[line]",
+            ["in.txt, line 2", "record: 'two'", "KeyError"],
+        ),
+        ("def reducer(self, key, values):\n  next(iter(()))", ["key: None", "StopIteration"]),
+        ("def mapper(self, _, line):\n  yield line, {1}", ["record: 'one'", "set is not JSON serializable"]),
+    ],
+)
+def test_a_failure_shows_the_users_line_and_the_record(tmp_path, body, where):
+    done = written(body, "in.txt -o out", tmp_path, status=1)
+    assert all(part in done.stderr for part in ['job.py", line 5', *where]), done.stderr
+    assert "mapfold/compat" not in done.stderr
+    assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("body", "arguments", "named"),
+    [
+        ("def mapper(self, k, v): pass", "-r emr --instance-type big", "-r emr is not supported"),
+        ("def mapper(self, k, v): pass", "-r dataproc", "-r dataproc is not supported"),
+        ("def mapper(self, k, v): pass", "--setup 'cd x'", "--setup is not supported"),
+        ("def mapper(self, k, v): pass", "missing.txt", "missing.txt"),
+        ("def spark(self, a, b): pass", "", "SparkStep"),
+        ("def steps(self): return [JarStep(jar='a.jar')]", "", "JarStep"),
+        ("def mapper(self, k, v): pass\ndef run_mapper(self, n): pass", "", "overrides run_mapper"),
+        ("pass", "", "must define a mapper"),
+    ],
+)
+def test_what_is_refused_is_named(tmp_path, body, arguments, named):
+    assert named in written(body, f"{arguments} in.txt", tmp_path, status=2).stderr
+
+
+def test_a_script_that_runs_no_job(tmp_path):
+    assert "ran no job" in written("pass", "in.txt", tmp_path, ending="pass", status=2).stderr
+
+
+def test_a_filter_that_cannot_run_fails_the_job(tmp_path):
+    body = "def mapper_pre_filter(self): return 'no-such-filter'"
+    assert "exited with status 127" in written(body, "--workers 0 in.txt", tmp_path, status=1).stderr
+
+
+def test_an_installed_mrjob_is_left_alone_and_prints_stay_out_of_the_data(tmp_path):
+    put(tmp_path, {"site/mrjob/__init__.py": "raise SystemExit('imported')"})
+    body = "def mapper(self, _, line):\n  print('noise')\n  yield line, 1"
+    done = written(body, "in.txt", tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
+    assert pairs(done.stdout) == [("one", 1), ("two", 1), ("six", 1)]
+    assert "noise" in done.stderr
+
+
+def test_an_output_folder_may_be_empty_but_not_full(tmp_path):
+    (tmp_path / "out").mkdir()
+    assert known("Lines", "-o out --workers 0", tmp_path, input=b"a").stdout == b""
+    assert "already exists" in known("Lines", "-o out", tmp_path, input=b"b", status=2).stderr
+    known("Lines", "-o out --overwrite --workers 0", tmp_path, input=b"c")
+    assert parts(tmp_path / "out") == {"part-00000": b'null\t"c"\n'}
+
+
+def test_a_script_may_drive_a_runner_itself(tmp_path):
+    body = """
+        def steps(self):
+            return [MRStep(mapper=self.first), MRStep(mapper=self.first)]
+        def first(self, key, line):
+            self.increment_counter("g", str(key))
+            yield 1, line
+    """
+    ending = (
+        "job = Job(['in.txt'])\n    with job.make_runner() as runner:\n        runner.run()\n"
+        "        print(list(job.parse_output(runner.cat_output())), runner.counters())"
+    )
+    expected = [(1, "one"), (1, "two"), (1, "six")], [{"g": {"None": 3}}, {"g": {"1": 3}}]
+    assert written(body, "", tmp_path, ending).stdout.decode() == "{} {}\n".format(*expected)
+
+
+@pytest.mark.parametrize(
+    ("given", "error"),
+    [
+        ({}, ValueError),
+        ({"maper": print}, TypeError),
+        ({"reducer_cmd": "cat", "reducer_init": print}, ValueError),
+        ({"mapper_raw": print, "mapper": print}, ValueError),
+    ],
+)
+def test_a_step_checks_its_parts(given, error):
+    with pytest.raises(error):
+        MRStep(**given)
