@@ -32,6 +32,9 @@ lint: .venv/.services
 simulate: .venv/.test
 	$(BIN)/python tests/scheduler/simulation.py 100000
 
+chaos: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m faults.chaos 200
+
 benchmark: .venv/.base
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement benchmarks/requirements.txt
 	tools/install-hadoop

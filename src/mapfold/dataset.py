@@ -2,7 +2,8 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from inspect import CO_VARARGS, isasyncgenfunction, iscoroutinefunction, isfunction, isgeneratorfunction
 from itertools import chain, islice
 from typing import IO, Any
 
@@ -22,7 +23,6 @@ from mapfold.tasks.stored import read_records
 
 MOST_REDUCERS = 100_000
 _BUILT_IN_FOLDS: list[Any] = [sum, min, max, len]
-_IS_GENERATOR, _IS_ASYNC, _HAS_VARARGS = 0x20, 0x80 | 0x200, 0x04
 
 Partitioner = Callable[[Any, int], int]
 
@@ -51,13 +51,13 @@ def _check(function: Any, what: str, *parameters: str) -> None:
     """Refuse now what could only fail at the first record."""
     if not callable(function):
         raise UsageError(f"{what} must be a function, not {function!r}")
-    if type(function) is not type(_check):
+    if not isfunction(function):
         return
     code = function.__code__
-    if code.co_flags & _IS_ASYNC:
+    if iscoroutinefunction(function) or isasyncgenfunction(function):
         raise UsageError(f"{what} must be a plain function, and {function.__name__} is async")
     too_few = len(parameters) < code.co_argcount - len(function.__defaults__ or ())
-    if too_few or (len(parameters) > code.co_argcount and not code.co_flags & _HAS_VARARGS):
+    if too_few or (len(parameters) > code.co_argcount and not code.co_flags & CO_VARARGS):
         found = ", ".join(code.co_varnames[: code.co_argcount])
         raise UsageError(
             f"{what} is called with ({', '.join(parameters)}), but {function.__name__} takes ({found})"
@@ -67,10 +67,6 @@ def _check(function: Any, what: str, *parameters: str) -> None:
 def _shipped(function: Any, what: str, *parameters: str) -> Shipped:
     _check(function, what, *parameters)
     return ship(function, what)
-
-
-def _yields(function: Any) -> bool:
-    return bool(getattr(getattr(function, "__code__", None), "co_flags", 0) & _IS_GENERATOR)
 
 
 def _is_fold(function: Any) -> bool:
@@ -105,14 +101,14 @@ class Dataset:
 
     def map(self, fn: Callable[[Any], Any]) -> "Dataset":
         """`fn(record)` returns exactly one record."""
-        if _yields(fn):
-            raise UsageError(f"{fn.__name__} yields, and `map` wants one record back: use `flat_map`")
+        if isgeneratorfunction(fn):
+            raise UsageError("the function given to `map` yields: use `flat_map`")
         return self._apply("map", fn)
 
     def filter(self, fn: Callable[[Any], Any]) -> "Dataset":
         """Keep the records for which `fn(record)` is true."""
-        if _yields(fn):
-            raise UsageError(f"{fn.__name__} yields, and `filter` wants True or False back: use `flat_map`")
+        if isgeneratorfunction(fn):
+            raise UsageError("the function given to `filter` yields: use `flat_map`")
         return self._apply("filter", fn)
 
     def batch(self, n: int) -> "Dataset":
@@ -143,6 +139,7 @@ class Dataset:
                     f"a reducer or combiner takes (key, values): for {name} of the values, use "
                     f"`aggregate({name})`"
                 )
+        sort_values = False if sort_values is None else sort_values
         if combiner is not None and sort_values is not False:
             raise UsageError(
                 "sort_values excludes a combiner, which would see the values before they are sorted"
@@ -214,16 +211,21 @@ class Dataset:
 
     def collect(self, **settings: Any) -> list[Any]:
         """Run the job, and give all its records."""
-        return list(self.stream(**settings))
+        return list(chain.from_iterable(self._batches(None, settings)))
 
     def take(self, n: int, **settings: Any) -> list[Any]:
         """The first `n` records. The last step stops once it has them."""
-        checked, n = resolve(settings), whole_number("take's n", n)
-        return list(islice(_records(run_job(self._node, Target(plan.ToRecords(n)), checked)), n)) if n else []
+        if not (n := whole_number("take's n", n)):
+            resolve(settings)
+            return []
+        return list(islice(chain.from_iterable(self._batches(n, settings)), n))
 
-    def stream(self, **settings: Any) -> Iterator[Any]:
+    def stream(self, **settings: Any) -> Generator[Any, None, None]:
         """Run the job, and give its records one by one. They wait on disk, not in memory."""
-        return _records(run_job(self._node, Target(plan.ToRecords()), resolve(settings)))
+        return (record for batch in self._batches(None, settings) for record in batch)
+
+    def _batches(self, limit: int | None, settings: dict[str, Any]) -> Iterator[list[Any]]:
+        return _stored_batches(_Keeper(run_job(self._node, Target(plan.ToRecords(limit)), resolve(settings))))
 
     def materialize(self, **settings: Any) -> "Materialized":
         """Run the job, and keep its records on disk for as long as a dataset refers to them."""
@@ -254,13 +256,10 @@ class Materialized(Dataset):
         self.steps: tuple[Step, ...] = finished.result.steps
 
 
-def _records(finished: Finished) -> Iterator[Any]:
-    def batches(keeper: _Keeper) -> Iterator[list[Any]]:
-        for run in keeper.runs:
-            for batch, _ in read_records(read_local, run):
-                yield batch.items
-
-    return chain.from_iterable(batches(_Keeper(finished)))
+def _stored_batches(keeper: _Keeper) -> Iterator[list[Any]]:
+    for run in keeper.runs:
+        for batch, _ in read_records(read_local, run):
+            yield batch.items
 
 
 def write_to_stream(dataset: Dataset, sink: LineSink, stream: IO[bytes], **settings: Any) -> Result:

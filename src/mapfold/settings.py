@@ -108,10 +108,14 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
 _defaults: dict[str, object] = {}
 
 
+def _set(settings: Mapping[str, object]) -> dict[str, object]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
 @contextmanager
 def defaults(settings: Mapping[str, object]) -> Iterator[None]:
     """Use these for every job that does not set its own: the command's flags."""
-    _defaults.update(settings)
+    _defaults.update(_set(settings))
     try:
         yield
     finally:
@@ -125,9 +129,11 @@ def resolve(given: Mapping[str, object]) -> Settings:
 
         close = get_close_matches(name, _CHECKS, 1)
         hint = f"did you mean {close[0]!r}?" if close else f"the settings are {', '.join(_CHECKS)}"
+        if name in ("reducers", "combiner", "partitioner", "ordered"):
+            hint = "it is an option of `reduce`"
         raise UsageError(f"there is no setting {name!r}: {hint}")
-    given = _defaults | {name: value for name, value in given.items() if value is not None}
-    values = {name: _CHECKS[name](name, value) for name, value in given.items() if value is not None}
+    given = _defaults | _set(given)
+    values = {name: _CHECKS[name](name, value) for name, value in given.items()}
     values["given"] = frozenset(values)
     if "cluster" in values and values.get("workers") == 0:
         raise UsageError("workers=0 runs in this process, so it cannot be used with a cluster")

@@ -71,7 +71,7 @@ def binary(paths: Paths, record_size: int, *, split: bool = True) -> Dataset:
 
 
 def items(iterable: Iterable[Any]) -> Dataset:
-    """The items of a list, a range or any other iterable, which is read now."""
+    """The items of a list, a range or any other iterable, as `list(iterable)` gives them now."""
     from mapfold.formats.items import Items
 
     return Dataset(Read(Items(iterable)))

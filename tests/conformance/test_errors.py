@@ -1,7 +1,6 @@
 """Failures name their cause and their record, and leave no output."""
 
 import contextlib
-import functools
 import os
 
 import pytest
@@ -49,6 +48,7 @@ STOPS = {
     "map": lambda lines: lines.map(exhausted),
     "filter": lambda lines: lines.filter(exhausted),
     "flat_map": lambda lines: lines.flat_map(exhausted_generator).aggregate(sum),
+    "a returned map": lambda lines: lines.flat_map(lambda line: map(exhausted, [line])),
     "before a batch": lambda lines: lines.map(exhausted).batch(3),
     "sort key": lambda lines: lines.sort(exhausted),
     "reducer": lambda lines: lines.map(lambda line: (line, 1)).reduce(exhausted_reducer),
@@ -96,7 +96,7 @@ def bad_at_30(bad):
     ("bad", "message"),
     [
         ("ab", "(key, value) tuples"),
-        (["a", 1], "got a list"),
+        (["a", 1], "got the list"),
         ((1, 2, 3), "a tuple of 3"),
         (([1], 2), "use tuple(key)"),
     ],
@@ -124,9 +124,7 @@ def test_a_generator_from_map_names_flat_map(report, lines):
 
 
 def test_a_value_that_cannot_be_pickled_is_named(report, lines):
-    assert "type generator cannot be pickled" in report(
-        lines.map(lambda line: (line, (n for n in ()))).reduce(same)
-    )
+    assert "cannot pickle 'generator'" in report(lines.map(lambda line: (line, (n for n in ()))).reduce(same))
 
 
 def test_a_combiner_must_keep_its_key(report, lines):
@@ -195,7 +193,7 @@ def test_a_source_that_raises_is_not_skipped_past(report):
 
 
 def test_a_filter_that_yields_does_not_keep_everything(report, lines):
-    assert "flat_map" in report(lines.filter(functools.partial(exhausted_generator)))
+    assert "flat_map" in report(lines.filter(lambda line: exhausted_generator(line)))
 
 
 @pytest.mark.parametrize("memory", ["64KB", "1GB"])
@@ -223,3 +221,17 @@ def test_a_record_can_be_skipped_late_in_a_long_chain(settings):
     for _ in range(30):
         job = job.map(abs)
     assert job.map(lambda n: 1 // n).collect(skip_bad_records=1, **settings) == [1, 1]
+
+
+class Yielding(mf.Sink):
+    def write(self, records, file):
+        yield from records
+
+
+def test_a_sink_that_leaves_records_unread_fails_the_job(report, lines):
+    assert "must read all its records" in report(lines, format=Yielding())
+
+
+def test_a_value_that_does_not_load_is_a_mapfold_error(settings):
+    with pytest.raises(mf.MapfoldError, match="cannot be unpickled"):
+        mf.items(["20"]).map(Unloadable).collect(**settings)

@@ -3,6 +3,7 @@
 import datetime as dt
 import itertools
 import os
+import time
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -306,3 +307,42 @@ def test_numpy_counts_do_not_wrap(settings):
 def test_values_can_be_the_next_key(settings, memory):
     job = mf.items((0, n) for n in range(500)).reduce(lambda key, values: [(values, key)]).reduce(listed)
     assert job.collect(memory=memory, **settings) == [(tuple(range(500)), [0])]
+
+
+def test_parts_of_a_value_still_refer_to_each_other(settings):
+    def mapper(n):
+        inner = [n]
+        yield 0, (inner, "fixed", [inner] if n else None)
+
+    def reducer(key, values):
+        yield [(a, b, c and c[0] is a) for a, b, c in values]
+
+    found = mf.items(range(2)).flat_map(mapper).reduce(reducer).collect(split_size="1MB", **settings)
+    assert found == [[([0], "fixed", None), ([1], "fixed", True)]]
+
+
+def test_a_partitioner_may_hash_none_and_nan(settings):
+    job = mf.items(range(16)).flat_map(lambda _: [(None, 1), ((float("nan"), None), 1)])
+    job = job.aggregate(sum, reducers=13, partitioner=lambda key, reducers: hash(key) % reducers)
+    assert [count for _, count in job.collect(split_size=1, **settings)] == [16, 16]
+
+
+def test_a_loop_that_splits_and_rejoins_keeps_its_tasks_few(settings):
+    numbers = mf.items([0, 1, 2])
+    for _ in range(7):
+        numbers = mf.union(numbers.filter(lambda n: n % 2), numbers.filter(lambda n: not n % 2))
+        numbers = numbers.materialize(**settings)
+    found = numbers.map_partitions(lambda records: [list(records)]).collect(**settings)
+    assert [n for records in found for n in records] == [1, 0, 2]
+    assert len(found) <= 64
+
+
+def test_take_does_not_fail_on_records_that_it_does_not_need(settings):
+    def slow_then_broken(n):
+        time.sleep(0.02)
+        return n if n < 25 else 1 / 0
+
+    job = mf.items(range(100)).map(slow_then_broken)
+    assert job.take(20, split_size=400, **settings) == list(range(20))
+    with pytest.raises(mf.JobFailed, match="ZeroDivisionError"):
+        job.take(26, split_size=400, **settings)

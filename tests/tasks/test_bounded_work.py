@@ -1,9 +1,12 @@
 """Memory and work that must not grow with the data."""
 
+import threading
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import mapfold as mf
 from mapfold.shuffle.columns import Numbers
+from mapfold.tasks.outlet import Outlet
 
 
 def test_one_large_value_under_many_keys_is_not_copied_all_at_once():
@@ -32,3 +35,22 @@ def test_indexing_both_ends_of_a_large_group_decodes_it_about_once(monkeypatch):
     assert job.collect(workers=0, memory="4MB") == [sum(range(5000)) + 4999 * 5000]
     assert 1 < len(decoded) < 200
     assert sum(decoded) < 15_000
+
+
+def test_records_read_from_another_thread_never_drain_the_outlet(monkeypatch):
+    drainers, drain = set(), Outlet.drain
+
+    def watched(outlet):
+        drainers.add(threading.get_ident())
+        drain(outlet)
+
+    def threaded(records):
+        with ThreadPoolExecutor(1) as pool:
+            while (record := pool.submit(next, records, None).result()) is not None:
+                yield record
+
+    monkeypatch.setattr(Outlet, "drain", watched)
+    monkeypatch.setattr(Outlet, "relieved", property(lambda _: True, lambda *_: None), raising=False)
+    blobs = [bytes([n]) * 100_000 for n in range(5)]
+    assert mf.items(blobs).map_partitions(threaded).collect(workers=0, split_size="1GB") == blobs
+    assert drainers == {threading.get_ident()}

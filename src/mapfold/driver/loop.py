@@ -1,7 +1,7 @@
 """The driver's loop: events go from the backend to the scheduler, and its commands back. Both are logged."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from time import monotonic
 
 from msgspec import structs
@@ -14,10 +14,13 @@ from mapfold.plan import Bound, FromShuffle, TaskSpec, ToRecords
 from mapfold.protocol import (
     Abort,
     Accept,
+    Attempt,
     Event,
     Finish,
+    InputLost,
     Kill,
     Launch,
+    NodeLost,
     Output,
     Policy,
     Raised,
@@ -27,6 +30,7 @@ from mapfold.protocol import (
     Succeeded,
     Task,
     Tick,
+    WorkerLost,
 )
 from mapfold.scheduler import Scheduler
 from mapfold.shuffle.bounds import choose_bounds
@@ -61,6 +65,8 @@ class Loop:
             for index in range(shape.tasks)
         ]
         last = plan.stages[-1].output if plan.stages else None
+        self._running: set[Attempt] = set()
+        self._held: list[Raised] = []
         self._wanted = last.limit if isinstance(last, ToRecords) else None
 
     def restore(self, tasks: Iterable[Restored], bounds: Iterable[Bounded]) -> Finish | Abort | None:
@@ -84,7 +90,7 @@ class Loop:
             if monotonic() >= next_tick:
                 events.append(Tick())
                 next_tick = monotonic() + _TICK
-            for event in events:
+            for event in events if self._wanted is None else self._failures_last(events):
                 if ending := self.handle(self._fetched(event) if isinstance(event, Succeeded) else event):
                     return ending
 
@@ -93,6 +99,8 @@ class Loop:
             self._journal.add(command)
             match command:
                 case Launch():
+                    if self._wanted is not None:
+                        self._running.add(command.attempt)
                     self._backend.launch(self._task(command))
                 case Kill():
                     self._backend.kill(command.worker)
@@ -106,6 +114,23 @@ class Loop:
                 case Finish() | Abort():
                     return command
         return None
+
+    def _failures_last(self, events: list[Event]) -> Iterator[Event]:
+        """For `take`: a task's exception waits while an earlier task runs, which may give all that is
+        wanted."""
+        for event in events:
+            if isinstance(event, Succeeded | Raised | InputLost):
+                self._running.discard(event.attempt)
+            elif isinstance(event, WorkerLost | NodeLost):
+                self._running.clear()  # rather than work out which attempts have gone
+            if isinstance(event, Raised) and self._plan.shapes[event.attempt.task.stage].final:
+                self._held.append(event)
+            else:
+                yield event
+        for event in list(self._held):
+            if not any(attempt.task < event.attempt.task for attempt in self._running):
+                self._held.remove(event)
+                yield event
 
     def _has_enough(self) -> bool:
         """For `take`: whether the first final tasks have given all the records wanted."""
@@ -135,8 +160,10 @@ class Loop:
         part = self._staged(launch) if self._staged and self._plan.shapes[stage].final else ""
         if feed.splits:
             return TaskSpec(launch, split=feed.splits[index], part=part)
+        if feed.runs:
+            return TaskSpec(launch, runs=feed.runs[index], part=part)
         if not isinstance(feed.input, FromShuffle):
-            run = feed.runs[index] if feed.runs else self.outputs[Task(feed.needs[0].stage, index)].run
+            run = self.outputs[Task(feed.needs[0].stage, index)].run
             assert run
             return TaskSpec(launch, runs=(run,), part=part)
         if stage not in self._inputs:

@@ -34,6 +34,7 @@ _LARGEST_SPLIT = 128 * MB
 _TASKS_PER_SLOT = 2
 _UNKNOWN_SIZE = 256 * MB  # stands for a source that cannot say
 _RECORD_SIZE = 64  # a stored record counts as this much: its real size may vary with the settings
+_MANY_RUNS = 64
 _SAMPLES_PER_PART = 64
 
 Cut = tuple[int | None, int]  # a source's size, and the size of its splits
@@ -47,7 +48,7 @@ class Feed(Struct, frozen=True):
     size: int  # of the job's input that leads here
     source: Source | None = None
     splits: tuple[Shipped, ...] = ()
-    runs: tuple[RunRef, ...] = ()
+    runs: tuple[tuple[RunRef, ...], ...] = ()  # for each task
     needs: tuple[Need, ...] = ()
     classes: tuple[Shipped, ...] = ()  # those of the records in `runs`
     hosts: tuple[tuple[str, ...], ...] = ()
@@ -82,6 +83,13 @@ def default_split_size(source: Source, slots: int) -> int:
         return _LARGEST_SPLIT // 4
     tasks = slots * max(_TASKS_PER_SLOT, math.ceil(size / slots / _LARGEST_SPLIT))
     return max(math.ceil(size / tasks), source.smallest_split)
+
+
+def _packed(runs: tuple[RunRef, ...]) -> tuple[tuple[RunRef, ...], ...]:
+    """Many small runs share tasks, or a loop that splits and rejoins would double its tasks each round."""
+    total = sum(run.size for run in runs)
+    per_task = len(runs) // _MANY_RUNS + 1 if total < len(runs) * MB else 1
+    return tuple(runs[first : first + per_task] for first in range(0, len(runs), per_task))
 
 
 def _parents(node: Node) -> tuple[Node, ...]:
@@ -151,14 +159,16 @@ class Planner:
             return [_Branch(self._split(self._sources[id(node)]))]
         if isinstance(node, Stored):
             self._gather(node.shipments)
-            hosts, sizes = tuple((run.node,) for run in node.runs), tuple(run.size for run in node.runs)
+            packs = _packed(node.runs)
+            hosts = tuple((runs[0].node,) for runs in packs)
+            sizes = tuple(sum(run.size for run in runs) for runs in packs)
             return [
                 _Branch(
                     Feed(
                         FromRecords(),
-                        len(node.runs),
+                        len(packs),
                         node.records * _RECORD_SIZE,
-                        runs=node.runs,
+                        runs=packs,
                         classes=node.shipments,
                         hosts=hosts,
                         sizes=sizes,

@@ -37,7 +37,9 @@ def _recipe(stage: Stage, feed: Feed) -> Recipe:
             )
         stage = structs.replace(stage, output=structs.replace(output, exchange=exchange, samples=0))
     classes = "".join(shipped.fingerprint for shipped in feed.classes)
-    inputs = [split.fingerprint for split in feed.splits] or [f"{run.digest}{classes}" for run in feed.runs]
+    inputs = [split.fingerprint for split in feed.splits] or [
+        f"{[run.digest for run in runs]}{classes}" for runs in feed.runs
+    ]
     needs = " ".join(f"{need.reads} {need.stage}" for need in feed.needs)
     return Recipe((*_parts("stage", stage), (STEPS, needs)), tuple(inputs))
 

@@ -1,4 +1,4 @@
-"""How a worker's share of `memory` is spent. Every buffer in the shuffle takes its size from here."""
+"""How a worker's share of `memory` is spent. The shuffle's large buffers take their sizes from here."""
 
 from mapfold.settings import MB
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapfold.shuffle.flattening import rebuild
+from mapfold.shuffle.snapshots import unpickled
 from mapfold.shuffle.strings import Ints, Strings, offsets_of
 
 # A str or bytes is stored after its tag in the key form, so that such a column is its own form.
@@ -151,9 +152,7 @@ class Blobs(Column):
 
     def objects(self) -> list[Any]:
         if self.kind == "pickle":
-            # In a generator, a StopIteration from a user's __setstate__ cannot pass for the end of the
-            # values.
-            return list(pickle.loads(item) for item in self.strings.tolist())  # noqa: C400
+            return unpickled(self.strings.tolist())
         if self.kind in ("bytes", "raw"):  # the latter has no tag
             return self.strings.tolist(skip=self.kind == "bytes")
         texts = str(self.strings.used()[1:].data, "utf-8", "surrogatepass").split(STR_TAG.decode())

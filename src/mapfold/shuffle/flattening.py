@@ -40,7 +40,7 @@ def _lists(fields: list[list[Any]]) -> list[Any]:
 
 def _objects(fields: list[list[Any]], cls: Any, names: tuple[str, ...]) -> list[Any]:
     made = list(map(cls.__new__, repeat(cls, len(fields[0]))))
-    dicts = made if cls is dict else list(map(vars, made))
+    dicts: list[Any] = made if cls is dict else list(map(vars, made))
     for name, field in zip(names, fields, strict=True):
         deque(map(setitem, dicts, repeat(sys.intern(name)), field), maxlen=0)
     return made

@@ -149,8 +149,12 @@ class Merge:
 
     def _rows_before(self, bound: Bound, groups: Groups, task: int, block: BlockRef) -> int:
         form, *origin, row = bound
-        if origin == [task, block.spill]:
-            return min(max(row - block.row, 0), len(groups))
+        if origin == [
+            task,
+            block.spill,
+        ]:  # the row only decides among equal keys: a re-run may have others there
+            first, end = self._search(groups, form, after=False), self._search(groups, form, after=True)
+            return min(max(row - block.row, first), end)
         return self._search(groups, form, after=[task, block.spill] < origin)
 
     def _search(self, groups: Groups, form: bytes, after: bool) -> int:

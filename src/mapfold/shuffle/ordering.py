@@ -21,10 +21,11 @@ def _ranks(field: Column) -> Ints | None:
     if isinstance(field, Numbers) and field.kind == "int":
         least = int(field.array.min())
         if (span := int(field.array.max()) - least + 1) <= 4 * len(field):
-            places = np.subtract(field.array, least, dtype=np.int64)
+            places: Ints = np.subtract(field.array, least, dtype=np.int64)
             present = np.zeros(span, np.bool_)
             present[places] = True
-            return (np.cumsum(present, dtype=np.int32) - 1).take(places)
+            ranks: Ints = np.cumsum(present, dtype=np.int32) - 1
+            return ranks.take(places)
     if len(field) < 4 * _SAMPLE:
         return None
     sample = field.take(np.arange(_SAMPLE) * (len(field) // _SAMPLE))

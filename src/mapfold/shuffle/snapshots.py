@@ -2,6 +2,7 @@
 once."""
 
 import pickle
+from collections.abc import Iterable
 from datetime import date, datetime
 from typing import Any
 
@@ -45,18 +46,26 @@ def freeze(value: Any) -> Any:
     except RecursionError:
         raise DataError("a value is nested too deeply to be pickled") from None
     except (TypeError, AttributeError, pickle.PicklingError) as error:
-        raise DataError(f"a value of type {type(value).__name__} cannot be pickled: {error}") from None
+        raise DataError(f"a value cannot be pickled: {error}") from None
     return value
+
+
+def unpickled(snapshots: Iterable[bytes | bytearray]) -> list[Any]:
+    try:
+        return [pickle.loads(snapshot) for snapshot in snapshots]
+    except Exception as error:
+        raise DataError(f"a value cannot be unpickled: {type(error).__name__}: {error}") from None
 
 
 def private_copy(value: Any) -> Any:
     if type(value) is dict and ATOMS.issuperset(map(type, value.values())):
         return value.copy()
     frozen = freeze(value)
-    return pickle.loads(frozen) if type(frozen) is Snapshot else value
+    return unpickled([frozen])[0] if type(frozen) is Snapshot else value
 
 
 def thaw(frozen: list[Any]) -> list[Any]:
     if Snapshot not in map(type, frozen):
         return frozen
-    return [pickle.loads(value) if type(value) is Snapshot else value for value in frozen]
+    values = iter(unpickled(value for value in frozen if type(value) is Snapshot))
+    return [next(values) if type(value) is Snapshot else value for value in frozen]

@@ -229,6 +229,10 @@ class _Attempt:
         if activity.failure and not isinstance(activity.failure.error, Enough):
             raise activity.failure.error  # user code caught it, and went on with too few records
         activity.failure = None
+        if outlet is None and not feed.exhausted:
+            raise DataError(
+                "a sink's `write` must read all its records and write them to `file`, and not yield"
+            )
         if len(self._steps) > 1 or outlet is None:
             self._reduced = pipeline.reduced
         return outlet.count if outlet else feed.count
@@ -239,7 +243,7 @@ class _Attempt:
             assert task.split
             return split_batches(load(source.source), load(task.split), activity)  # type: ignore[return-value]
         if not isinstance(source, FromShuffle):
-            return stored_batches(self._site.read_ranges, task.runs[0], activity)  # type: ignore[return-value]
+            return stored_batches(self._site.read_ranges, task.runs, activity)  # type: ignore[return-value]
         from mapfold.tasks.reduce_side import ReduceSide
 
         self._reduce_side = ReduceSide(source, task, self._site, activity, self._new_run)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.errors import DataError
+from mapfold.protocol import Place
 from mapfold.shuffle.columns import Column, Nones, Numbers, Tuples, concat
 from mapfold.shuffle.groups import Groups, expand
 from mapfold.shuffle.kernels import fold_pairs
@@ -101,10 +102,12 @@ class Combiner:
             return
         for given, returned in zip(expected, found, strict=True):
             if form_of(given) != form_of(returned):
-                raise DataError(
-                    f"a combiner must yield the key that it was given: it got {beginning(given)} and "
-                    f"yielded {beginning(returned)}"
+                error = DataError(
+                    f"a combiner must yield the key that it was given: it got {beginning(given)} "
+                    f"and yielded {beginning(returned)}"
                 )
+                self._activity.blame(error, Place(key=beginning(given)))
+                raise error
 
 
 class BuiltInFold:

@@ -13,6 +13,7 @@ import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
+from inspect import isgeneratorfunction
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -31,7 +32,6 @@ _INTROSPECTION = {
     "currentframe",
     "f_locals",
 }
-_IS_GENERATOR = 0x20
 _LARGEST_SOURCE = 1 << 18
 _DEEPEST_SHAPE = 3
 _ITEMS = f"{PREFIX}items"
@@ -44,7 +44,7 @@ def inline(function: Any, outlet: Outlet, cells: Callable[[], dict[str, CellType
     """`cells` gives the variables that the outlet's code uses, once that code is written."""
     if type(function) is MethodType and (inlined := inline(function.__func__, outlet, cells)):
         return MethodType(inlined, function.__self__)
-    if type(function) is not FunctionType or not function.__code__.co_flags & _IS_GENERATOR:
+    if type(function) is not FunctionType or not isgeneratorfunction(function):
         return None
     original = function.__code__
     definition = _definition(original, original.co_filename)

@@ -1,6 +1,6 @@
 """Reads a task's input records, from a split of a source or from a stored run, and numbers them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from mapfold.formats.base import BadRecord, Source
@@ -50,9 +50,10 @@ def _one_by_one(source: Source, split: Any, batch: Batch, activity: Activity) ->
         raise
 
 
-def stored_batches(read: RangeReader, run: RunRef, activity: Activity) -> Iterator[Batch]:
-    for batch, done in read_records(read, run):
-        batch.ordinal = activity.records
-        yield batch
-        activity.records += len(batch.items)
-        activity.advance(done)
+def stored_batches(read: RangeReader, runs: Sequence[RunRef], activity: Activity) -> Iterator[Batch]:
+    for number, run in enumerate(runs):
+        for batch, done in read_records(read, run):
+            batch.ordinal = activity.records
+            yield batch
+            activity.records += len(batch.items)
+            activity.advance((number + done) / len(runs))

@@ -1,8 +1,9 @@
 """Writes the loop that takes records through a chain of user functions, with no layer between them."""
 
 import builtins
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
+from inspect import isgeneratorfunction
 from types import AsyncGeneratorType, CellType, CodeType, CoroutineType, FunctionType, GeneratorType
 from typing import Any, NamedTuple
 
@@ -14,7 +15,6 @@ from mapfold.tasks.outlet import PREFIX, Outlet
 GENERATED = "<mapfold>"
 _GLOBALS = {"__builtins__": builtins, "__name__": __name__}  # C functions import through their caller's
 _LAZY = frozenset({GeneratorType, CoroutineType, AsyncGeneratorType})
-_IS_GENERATOR = 0x20
 
 Loop = Callable[[Iterable[Any]], Any]
 
@@ -27,17 +27,28 @@ class Call(NamedTuple):
     function: Callable[..., Any]
 
 
-def yielded(result: Any) -> Iterable[Any]:
+def yielded(result: Any, reducing: bool = False) -> Iterable[Any]:
     """What a function that may yield has returned, as records."""
     if result is None:
         return ()
     whole = isinstance(result, tuple | str | bytes | bytearray | dict) or hasattr(result, "stands_for_tuple")
     if whole or not hasattr(result, "__iter__"):
+        remedy = "as in `yield key, sum(values)`" if reducing else "or `map` for exactly one record from each"
         raise DataError(
             f"a function returned the {type(result).__name__} {beginning(result)} where it should give zero "
-            "or more records: use `yield`, or return a list; for exactly one record from each, use `map`"
+            f"or more records: use `yield`, {remedy}"
         )
-    return result  # type: ignore[no-any-return]
+    return _to_its_real_end(result) if type(result) in (map, filter) else result
+
+
+def _to_its_real_end(records: Iterator[Any]) -> Iterator[Any]:
+    """`map` and `filter` pass on their function's StopIteration, which a loop would take for the end."""
+    try:
+        while True:
+            yield next(records)
+    except StopIteration as stop:
+        if stop.__traceback__ and stop.__traceback__.tb_next:
+            raise
 
 
 def _refuse_lazy(step: str, result: Any) -> None:
@@ -124,7 +135,7 @@ class LoopWriter:
                 lines.append(indent + called)
                 function, ended = inlined, True
             else:
-                lines += [indent + line for line in _iterate(called, function)]
+                lines += [indent + line for line in _iterate(called, call)]
                 indent += " "
                 if not last:
                     lines.append(f"{indent}_mf_activity.moved = True")
@@ -149,9 +160,10 @@ class LoopWriter:
         )
 
 
-def _iterate(called: str, function: Callable[..., Any]) -> list[str]:
+def _iterate(called: str, call: Call) -> list[str]:
     # An explicit loop: `chain` and `map` would take a StopIteration in user code for the end of the data.
-    if type(function) is FunctionType and function.__code__.co_flags & _IS_GENERATOR:
+    if type(call.function) is FunctionType and isgeneratorfunction(call.function):
         return [f"for _mf_record in {called}:"]
+    checked = f"_mf_yielded(result, {call.kind == 'reduce'})"
     ready = "type(result) is list or type(result) is _mf_generator"
-    return [f"result = {called}", f"for _mf_record in result if {ready} else _mf_yielded(result):"]
+    return [f"result = {called}", f"for _mf_record in result if {ready} else {checked}:"]

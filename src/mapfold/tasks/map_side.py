@@ -4,6 +4,7 @@ it."""
 from collections.abc import Callable
 from functools import partial
 from operator import index
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -44,7 +45,7 @@ def shuffle_outlet(
     reducers = exchange.reducers or 1
     partition: Callable[[Column], Ints] | None = None
     if exchange.partitioner:
-        partition = _by_user(load(exchange.partitioner), reducers, activity, step)
+        partition = _by_user(_with_portable_hash(load(exchange.partitioner)), reducers, activity, step)
     elif reducers > 1 and not exchange.ordered:
         partition = partial(hash_partitions, reducers=reducers)
     feeder = Feeder(budget, folder, activity.advance)
@@ -79,6 +80,26 @@ def _combine(
     if isinstance(action.fold, str):
         return BuiltInFold(action.fold, activity, step, feeder)
     return Combiner(accumulating(load(action.fold)), activity, step, feeder, always=True, may_inline=True)
+
+
+def _portable(key: Any) -> Any:
+    if isinstance(key, tuple):
+        return tuple(map(_portable, key))
+    return 0 if key is None or key != key else key
+
+
+def _with_portable_hash(partitioner: Any) -> Any:
+    """Python hashes NaN, and before 3.12 None, by address: `hash(key) % n` would differ between workers."""
+    if type(partitioner) is not FunctionType or "hash" not in partitioner.__code__.co_names:
+        return partitioner
+    names = {
+        "hash": lambda key: hash(key if type(key) in (str, int) else _portable(key))
+    } | partitioner.__globals__
+    portable = FunctionType(
+        partitioner.__code__, names, None, partitioner.__defaults__, partitioner.__closure__
+    )
+    portable.__kwdefaults__ = partitioner.__kwdefaults__
+    return portable
 
 
 def _by_user(

@@ -38,6 +38,12 @@ def is_literal(leaf: str) -> bool:
     return not leaf.startswith(PREFIX)
 
 
+def cannot_change_code(name: str) -> str:
+    """An expression that is true of the commonest values that need no snapshot."""
+    kind = f"_mf_type({name})"
+    return f"({kind} in _mf_atoms or {kind} is _mf_tuple and _mf_flat(_mf_map(_mf_type, {name})))"
+
+
 def _weight(items: list[Any]) -> int:
     fields = [field for item in items if isinstance(item, tuple) for field in item]
     return sum(len(item) for item in items if isinstance(item, _SIZED)) + (_weight(fields) if fields else 0)
@@ -49,7 +55,8 @@ class Outlet(ABC):
         self.count = 0  # records taken from the lanes so far
         self.relieved = False
         self.limit = CellType(16)
-        self.names: dict[str, Any] = {"type": type, "len": len, "tuple": tuple, "atoms": ATOMS}
+        self.names: dict[str, Any] = {"type": type, "len": len, "tuple": tuple, "map": map}
+        self.names |= {"atoms": ATOMS, "flat": ATOMS.issuperset}
         self._target_bytes = target_bytes
 
     @abstractmethod

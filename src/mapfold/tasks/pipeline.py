@@ -121,13 +121,12 @@ class Pipeline:
         self._note(NOWHERE)
 
     def _next(self, batches: Iterator[Batch | BadRecord]) -> Batch | None:
+        """Behind a barrier this may run in a thread of the user's, so it must not touch the outlet."""
         activity = self._activity
         was = activity.switch(in_engine=True)
         try:
             if self._launch.careful:
                 self._note(NOWHERE)
-            if self._relieved():
-                self._flush()
             while isinstance(batch := next(batches, None), BadRecord):
                 place = Place(None, batch.path, batch.position, start=batch.start)
                 if not self._may_skip():

@@ -24,7 +24,7 @@ from mapfold.tasks.site import Site
 
 _LOOK_EVERY = 0.02
 _REPORT_EVERY = 0.25
-_ITERATORS = (type(iter(())), type(iter([])), reversed)
+_ITERATORS: tuple[type, ...] = (type(iter(())), type(iter([])), reversed)
 
 
 def _resident() -> int:

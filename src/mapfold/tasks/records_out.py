@@ -8,7 +8,7 @@ from mapfold.plan import ToRecords
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.shuffle.snapshots import ATOMS, cannot_change, freeze, private_copy
 from mapfold.tasks.activity import context
-from mapfold.tasks.outlet import Outlet, Shape, is_literal, leaves, source_of
+from mapfold.tasks.outlet import Outlet, Shape, cannot_change_code, is_literal, leaves, source_of
 from mapfold.tasks.stored import pack_records
 
 _FEW_RECORDS = 256  # not worth loading Arrow for
@@ -21,17 +21,11 @@ class Enough(BaseException):
 class _RecordOutlet(Outlet):
     def __init__(self, target_bytes: int, fix: Callable[[Any], Any]) -> None:
         super().__init__(target_bytes)
-        self.names |= {"fix": fix, "map": map, "flat": ATOMS.issuperset}
+        self.names["fix"] = fix
 
     def code(self, shape: Shape) -> list[str]:
         record = source_of(shape)
-        if isinstance(shape, str):
-            kind = f"_mf_type({record})"
-            safe = f"{kind} in _mf_atoms or {kind} is _mf_tuple and _mf_flat(_mf_map(_mf_type, {record}))"
-        else:
-            safe = " and ".join(
-                f"_mf_type({leaf}) in _mf_atoms" for leaf in leaves(shape) if not is_literal(leaf)
-            )
+        safe = " and ".join(cannot_change_code(leaf) for leaf in leaves(shape) if not is_literal(leaf))
         return [
             f"_mf_lane0.append({record} if {safe or True} else _mf_fix({record}))",
             "if _mf_len(_mf_lane0) >= _mf_limit: _mf_flush()",
@@ -114,8 +108,10 @@ class SinkFeed:
     def __init__(self, records: Iterable[Any]) -> None:
         self._records = records
         self.count = 0
+        self.exhausted = False
 
     def __iter__(self) -> Iterator[Any]:
         for record in self._records:
             self.count += 1
             yield record if type(record) in ATOMS else private_copy(record)
+        self.exhausted = True
