@@ -145,3 +145,15 @@ def test_a_killed_job_has_a_report(waiting_job):
     data = report("out")
     assert data["outcome"] is None
     assert len(data["rows"]) == 1
+
+
+def test_many_skipped_records_are_summed_up_by_kind(tmp_path):
+    (tmp_path / "job.py").write_text("def mapper(line):\n    yield {1: 1}[int(line)]\n")
+    command = [sys.executable, "-m", "mapfold", "run", "job.py", "--skip-bad-records=9", "--workers=0"]
+    done = subprocess.run(command, cwd=tmp_path, input=b"0\n\xff\n\xfe\na\nb\nc\n1\n", capture_output=True)
+    assert [line.strip()[:60] for line in done.stderr.decode().splitlines()[-4:]] == [
+        "skipped  6 bad records",
+        "3 like standard input, position 6: ValueError: invalid liter",
+        "2 like standard input, position 2: byte 0xFF is not valid ut",
+        "standard input, position 0: KeyError: 0",
+    ]

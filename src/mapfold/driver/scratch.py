@@ -11,10 +11,9 @@ from isal.isal_zlib import crc32
 from mapfold.backends.folders import FolderBusy, JobFolder, private_root
 from mapfold.driver.commit import canonical
 from mapfold.eventlog import LOG_FILE
-from mapfold.formats.paths import PathLike
+from mapfold.formats.paths import STDIN, PathLike
 from mapfold.settings import default_scratch
 
-STDIN = "stdin"
 _NAMESAKES = 8
 
 
@@ -63,8 +62,3 @@ def spooled(stream: IO[bytes], scratch: str) -> Iterator[str]:
         os.rename(copy.name, path := os.path.join(home.path, STDIN))
         arrival.remove()
         yield path
-
-
-def is_spooled(path: str) -> bool:
-    folder, name = os.path.split(path)
-    return name == STDIN and os.path.basename(os.path.dirname(folder)) == f"mapfold-{os.getuid()}"

@@ -5,8 +5,8 @@ import re
 import shlex
 
 from mapfold.driver.planner import Plan
-from mapfold.driver.scratch import is_spooled
 from mapfold.errors import JobFailed, MapfoldError
+from mapfold.formats.paths import input_name
 from mapfold.protocol import Abort, Place
 from mapfold.report.wording import count, size, task_name, visible
 from mapfold.settings import Settings
@@ -47,7 +47,7 @@ def _whereabouts(place: Place, plan: Plan, stage: int) -> list[str]:
         return [f"  {'key' if place.exact else 'last key read'}: {place.key}"]
     while not plan.feeds[stage].source and [need.reads for need in plan.feeds[stage].needs] == ["one"]:
         stage = plan.feeds[stage].needs[0].stage
-    where = ["standard input" if is_spooled(place.path) else place.path] if place.path else []
+    where = [input_name(place.path)] if place.path else []
     if place.position is not None and (source := plan.feeds[stage].source):
         try:
             where.append(source.locate(place.path or "", place.position))

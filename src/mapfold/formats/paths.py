@@ -13,6 +13,7 @@ from mapfold.errors import DataError, UsageError
 PathLike = str | os.PathLike[str]
 Paths = PathLike | Iterable[PathLike]
 
+STDIN = "stdin"  # the name of the copy of standard input in a scratch folder
 WEB = ("http://", "https://")
 HIDDEN = ("_", ".")
 WILDCARD = re.compile(r"[*?[]")
@@ -58,6 +59,13 @@ def shown(path: str) -> str:
     from hashlib import sha256
 
     return f"{public}?hidden-{sha256(os.fsencode(path)).hexdigest()[:12]}"
+
+
+def input_name(path: str) -> str:
+    """What the user calls this input."""
+    folder, name = os.path.split(path)
+    is_spooled = name == STDIN and os.path.basename(os.path.dirname(folder)).startswith("mapfold-")
+    return "standard input" if is_spooled else path
 
 
 def url_parts(url: str) -> tuple[str, str, list[str]]:

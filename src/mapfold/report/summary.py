@@ -1,8 +1,9 @@
 """The few lines that sum a job up, on the terminal and in the report."""
 
+import re
 from collections.abc import Iterator
-from itertools import islice
 
+from mapfold.protocol import Skipped
 from mapfold.report.tally import Phase, Tally
 from mapfold.report.wording import count, duration, size, whereabouts
 
@@ -58,9 +59,16 @@ def skew(phase: Phase) -> str | None:
 
 
 def _skips(tally: Tally) -> Iterator[str]:
-    for phase in tally.phases:
-        for _, output in sorted(phase.outputs.items()):
-            yield from (f"{whereabouts(skip.place)}: {skip.error:.200}" for skip in output.skipped)
+    """Many are told by kind, so that a bug in the user's code stands out from the bad data."""
+    outputs = (output for phase in tally.phases for _, output in sorted(phase.outputs.items()))
+    skips = [skip for output in outputs for skip in output.skipped]
+    kinds: dict[str | int, list[Skipped]] = {}
+    for index, skip in enumerate(skips):
+        kind = re.sub(r"\d\w*", "", skip.error.partition(":")[0]) if len(skips) > _SKIPS_SHOWN else index
+        kinds.setdefault(kind, []).append(skip)
+    for first, *others in sorted(kinds.values(), key=len, reverse=True)[:_SKIPS_SHOWN]:
+        more = f"{len(others) + 1:,} like " if others else ""
+        yield f"{more}{whereabouts(first.place)}: {first.error:.200}"
 
 
 def facts(tally: Tally) -> Iterator[tuple[str, str]]:
@@ -82,6 +90,6 @@ def facts(tally: Tally) -> Iterator[tuple[str, str]]:
         listed = "; `mapfold report` lists each" if tally.job.output else ""
         yield (
             "skipped",
-            "\n".join([count(skipped, "bad record") + listed, *islice(_skips(tally), _SKIPS_SHOWN)]),
+            "\n".join([count(skipped, "bad record") + listed, *_skips(tally)]),
         )
     yield from (("skew", text) for phase in tally.phases if (text := skew(phase)))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from mapfold.formats.paths import input_name
 from mapfold.protocol import Place, StageShape, Task
 
 # Control characters, and those that reorder or break a line. Tab and line feed stay.
@@ -57,4 +58,4 @@ def whereabouts(place: Place | None) -> str:
         spot = f"{near}position {place.position:,}"
     else:
         spot = "" if place.ordinal is None else f"{near}record {place.ordinal:,} of the task"
-    return ", ".join(filter(None, [place.path, spot]))
+    return ", ".join(filter(None, [input_name(place.path or ""), spot]))
