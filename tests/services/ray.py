@@ -85,6 +85,10 @@ class Cluster:
         )
         disk.mkdir(parents=True)
         options = OPTIONS | {"node_ip_address": host, "num_cpus": cpus}
+        # Left to themselves, nodes that start together pick the same names.
+        options |= {
+            f"{part}_socket_name": f"{self.folder}/{part}{number}" for part in ("raylet", "plasma_store")
+        }
         if self.nodes:
             options |= {"gcs_address": self.address}
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef
+from mapfold.shuffle.runfile import Range, read_local
 
 LOCAL_NODE = "local"
 
@@ -40,9 +41,9 @@ class Backend(ABC):
     def poll(self, timeout: float) -> list[Event]:
         """What has happened since the last call; waits up to `timeout` seconds for something to."""
 
-    @abstractmethod
-    def read_ranges(self, ranges: Sequence[tuple[RunRef, int, int]]) -> list[bytes]:
+    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
         """Read (run, offset, length) ranges for the driver. Raises `shuffle.runfile.RunLost`."""
+        return read_anywhere(ranges)
 
     @abstractmethod
     def close(self, keep_runs: bool) -> None:
@@ -54,6 +55,15 @@ class Backend(ABC):
 
     def discard(self) -> None:  # noqa: B027
         """Remove those files, once nothing refers to them. A finalizer may call it."""
+
+
+def read_anywhere(ranges: Sequence[Range]) -> list[bytes]:
+    """For the driver's machine, where a job may read what an earlier one materialized on a cluster."""
+    if all(run.node == LOCAL_NODE for run, _, _ in ranges):
+        return read_local(ranges)
+    from mapfold.backends.cluster.session import read_from_nodes
+
+    return read_from_nodes(ranges)
 
 
 def is_intact(run: RunRef) -> bool:

@@ -85,10 +85,10 @@ class Crew:
         self,
         assignment: Assignment,
         job: list[bytes],
+        fetch: Callable[[str, list[Range]], None],
         *,
         prefix: str = "w",
         hosts: tuple[str, ...] = (),
-        fetch: Callable[[str, list[Range]], None] | None = None,
     ) -> None:
         """`job` is a framed `JobSpec`. `fetch(worker, ranges)` must lead to an `answer`."""
         self.size = 0
@@ -159,7 +159,6 @@ class Crew:
                     worker.ready, worker.unfinished_line, self._failed_starts = True, "", 0
                     events.append(WorkerJoined(worker.name, self._assignment.node, self._hosts))
             elif isinstance(message, Fetch):
-                assert self._fetch, "only a cluster has runs on other nodes"
                 self._fetch(worker.name, message.ranges)
             elif isinstance(message, Progressed):
                 events.append(message)

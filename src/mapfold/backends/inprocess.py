@@ -1,14 +1,12 @@
 """`workers=0`: attempts run in the calling thread, where a debugger can follow them."""
 
 from collections import deque
-from collections.abc import Sequence
 
-from mapfold.backends.base import LOCAL_NODE, Backend
+from mapfold.backends.base import LOCAL_NODE, Backend, read_anywhere
 from mapfold.plan import JobSpec, TaskSpec
-from mapfold.protocol import Event, RunRef, WorkerJoined
+from mapfold.protocol import Event, WorkerJoined
 from mapfold.settings import Settings, worker_memory
 from mapfold.shipping.cargo import Cargo, as_worker
-from mapfold.shuffle.runfile import read_local
 from mapfold.tasks.attempt import run_attempt
 from mapfold.tasks.site import Site
 
@@ -25,7 +23,7 @@ class InProcessBackend(Backend):
 
     def start(self, job: JobSpec, folder: str, width: int) -> None:
         self._job = job
-        self._site = Site(LOCAL_NODE, folder, self._memory, read_local, _ignore, _ignore)
+        self._site = Site(LOCAL_NODE, folder, self._memory, read_anywhere, _ignore, _ignore)
         self._events.append(WorkerJoined("w1", LOCAL_NODE))
 
     def launch(self, task: TaskSpec) -> None:
@@ -40,9 +38,6 @@ class InProcessBackend(Backend):
             with as_worker(self._cargo):
                 events.append(run_attempt(self._job, self._waiting.popleft(), self._site))
         return events
-
-    def read_ranges(self, ranges: Sequence[tuple[RunRef, int, int]]) -> list[bytes]:
-        return read_local(ranges)
 
     def close(self, keep_runs: bool) -> None:
         self._cargo.begin(())

@@ -2,16 +2,15 @@
 
 import os
 import resource
-from collections.abc import Sequence
 
 from mapfold.backends import launcher, surroundings
-from mapfold.backends.base import LOCAL_NODE, Backend
+from mapfold.backends.base import LOCAL_NODE, Backend, read_anywhere
 from mapfold.backends.crew import Crew
-from mapfold.backends.messages import Assignment, frame
+from mapfold.backends.messages import Assignment, answer_to, frame
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event
 from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings, worker_memory
-from mapfold.shuffle.runfile import Range, read_local
+from mapfold.shuffle.runfile import Range
 
 _OTHER_DESCRIPTORS = 24  # left for the log, locks, input and the user's own files
 
@@ -40,7 +39,7 @@ class LocalBackend(Backend):
         size = max(1, min(self._slots, width))
         share = worker_memory(self._memory, size)
         assignment = Assignment(os.urandom(8), LOCAL_NODE, folder, share, surroundings.capture())
-        self._crew = Crew(assignment, frame(job))
+        self._crew = Crew(assignment, frame(job), self._fetch)
         self._crew.grow(size)
         launcher.trim(self._slots - size)  # idle workers take memory too
 
@@ -56,8 +55,9 @@ class LocalBackend(Backend):
         assert self._crew
         return self._crew.poll(timeout)
 
-    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        return read_local(ranges)
+    def _fetch(self, worker: str, ranges: list[Range]) -> None:
+        assert self._crew
+        self._crew.answer(worker, answer_to(ranges, read_anywhere))
 
     def close(self, keep_runs: bool) -> None:
         if self._crew:

@@ -1,13 +1,14 @@
 """What passes between a worker and the process that started it, besides tasks and events."""
 
 import pickle
+from collections.abc import Callable
 from typing import Any
 
 from msgspec import Struct
 
 from mapfold.backends.surroundings import Surroundings
 from mapfold.protocol import RunRef
-from mapfold.shuffle.runfile import Range
+from mapfold.shuffle.runfile import Range, RunLost
 
 HEADER_SIZE = 8
 
@@ -44,6 +45,14 @@ class Missing(Struct, frozen=True):
 def frame(message: object) -> list[bytes]:
     payload = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
     return [len(payload).to_bytes(HEADER_SIZE), payload]
+
+
+def answer_to(ranges: list[Range], read: Callable[[list[Range]], list[Any]]) -> list[bytes]:
+    """`read` gives the ranges' bytes one after another, in chunks of any size."""
+    try:
+        return [*frame(None), *read(ranges)]
+    except RunLost as lost:
+        return frame(Missing(lost.run, lost.reason))
 
 
 def unframe(received: bytearray) -> list[Any]:

@@ -102,6 +102,9 @@ class Agent:
     def kill(self, run: str, worker: str) -> None:
         self._shifts[run].order(lambda crew: crew.kill(worker))
 
+    def answer(self, run: str, worker: str, chunks: list[bytes]) -> None:
+        self._shifts[run].answer(worker, chunks)
+
     def news(self, run: str) -> bytes:
         return self._shifts[run].news()
 

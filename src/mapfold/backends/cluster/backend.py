@@ -1,6 +1,5 @@
 """One job's view of the cluster: the CPUs that it has been granted, and the nodes that they are on."""
 
-import io
 import os
 import pickle
 from collections import Counter, defaultdict
@@ -16,16 +15,16 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 
 from mapfold.backends import surroundings
 from mapfold.backends.base import Backend
-from mapfold.backends.cluster.agent import answer_of, fetch
-from mapfold.backends.cluster.orders import Briefing, machine_of
+from mapfold.backends.cluster.agent import answer_of
+from mapfold.backends.cluster.orders import Briefing, Relay, machine_of
 from mapfold.backends.cluster.session import Machine, Post, connect, live_machines, start_failure
-from mapfold.backends.messages import frame
+from mapfold.backends.messages import answer_to, frame
 from mapfold.errors import JobFailed, MapfoldError
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, NodeLost, Printed, RunRef
 from mapfold.settings import Settings
 from mapfold.shipping.origins import is_users_file
-from mapfold.shuffle.runfile import Range
+from mapfold.shuffle.runfile import read_local
 from mapfold.version import __version__
 
 _SURVEY_EVERY = 1.0
@@ -187,7 +186,9 @@ class RayBackend(Backend):
         for event in events:
             if isinstance(event, MapfoldError):
                 raise JobFailed(f"on the node {node.post.machine.address}, {event}")
-        return events
+            if isinstance(event, Relay):
+                node.post.agent.answer.remote(self._run, event.worker, answer_to(event.ranges, read_local))
+        return [event for event in events if not isinstance(event, Relay)]
 
     def _pass_over(self, node: _Node, refusal: MapfoldError) -> list[Event]:
         """A node that joins later must not bring down a job that is under way."""
@@ -208,10 +209,6 @@ class RayBackend(Backend):
         if self._losses[machine.name] >= _LOSSES and machine.name in live_machines():
             raise JobFailed(f"mapfold's agent on the node {machine.address} keeps failing: {reason}")
         return [NodeLost(node.name, reason)]
-
-    def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        received = io.BytesIO(b"".join(fetch(list(ranges), self._session.agent_of)))
-        return [received.read(length) for _, _, length in ranges]
 
     def close(self, keep_runs: bool) -> None:
         nodes, self._nodes = self._nodes.values(), {}

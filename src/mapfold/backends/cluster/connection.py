@@ -1,6 +1,7 @@
 """Connects this process to Ray, and words what can go wrong."""
 
 import logging
+import os
 import signal
 import socket
 import sys
@@ -46,9 +47,17 @@ def _probe(address: str) -> None:
     if not host or not port:
         raise UsageError(f'cluster must be "auto" or the HOST:PORT of a Ray head, not {found!r}')
     try:
-        socket.create_connection((host, port), _PATIENCE).close()
+        with socket.create_connection((host, port), _PATIENCE) as connection:
+            if os.environ.get("RAY_USE_TLS", "0") in ("0", "false") and not _speaks_grpc(connection):
+                raise OSError("something else listens there. Give the port that `ray start --head` printed")
     except OSError as error:
         raise UsageError(f"cannot reach a Ray cluster at {found}: {error.strerror or error}") from None
+
+
+def _speaks_grpc(connection: socket.socket) -> bool:
+    """An HTTP/2 server's first frame is of the type SETTINGS."""
+    connection.sendall(b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n")
+    return connection.recv(9)[3:4] == b"\x04"
 
 
 def _explained(error: Exception) -> str:

@@ -1,8 +1,9 @@
-"""What the driver tells a node's agent."""
+"""What passes between the driver and a node's agent, besides tasks and events."""
 
 from msgspec import Struct
 
 from mapfold.backends.surroundings import Surroundings
+from mapfold.shuffle.runfile import Range
 
 
 class Briefing(Struct, frozen=True):
@@ -17,6 +18,13 @@ class Briefing(Struct, frozen=True):
     shared: dict[str, int | None]  # paths that the node must see, and each file's size
     libraries: tuple[str, ...]
     surroundings: Surroundings
+
+
+class Relay(Struct, frozen=True):
+    """A worker wants ranges of a dataset that was materialized on the driver's machine."""
+
+    worker: str
+    ranges: list[Range]
 
 
 def machine_of(node: str) -> str:

@@ -1,9 +1,11 @@
 """This process's agents on a cluster. Jobs share them, and they end soon after the last use."""
 
+import atexit
+import io
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from itertools import count
 from time import monotonic
@@ -13,9 +15,10 @@ import ray
 from msgspec import Struct
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from mapfold.backends.cluster.agent import READERS, Agent, answer_of
+from mapfold.backends.cluster.agent import READERS, Agent, answer_of, fetch
 from mapfold.backends.cluster.connection import join_cluster
 from mapfold.errors import UsageError
+from mapfold.shuffle.runfile import Range
 
 LINGER = 3.0  # seconds that an unused agent and its warm workers wait for another job
 _THREADS = 64  # each running job keeps one waiting for news
@@ -122,16 +125,29 @@ class Session:
         return freed
 
     def _tidy(self) -> None:
-        while self.key == _connection_key():
+        while True:
+            chore = None
             with suppress(queue.Empty):
                 chore = self._chores.get(timeout=LINGER / 4)
-                if self.key == _connection_key():
-                    chore()
             with self._lock:
-                unused = [post for post in self._posts.values() if not post.users]
+                expiry = monotonic() - LINGER
+                unused = [post for post in self._posts.values() if not post.users and post.last_used < expiry]
                 for post in unused:
-                    if monotonic() - post.last_used > LINGER and self.key == _connection_key():
-                        ray.kill(self._posts.pop(post.machine.name).agent)
+                    del self._posts[post.machine.name]
+            # Calling Ray after the program has left it would start a new cluster.
+            with _connecting:
+                if not ray.is_initialized() or ((chore or unused) and self.key != _connection_key()):
+                    return
+                if chore:
+                    chore()
+                for post in unused:
+                    ray.kill(post.agent)
+
+
+def _leave() -> None:
+    """Ahead of Ray's own exit handler, which would wait half a second for logs that we do not forward."""
+    with _connecting:
+        ray.shutdown()
 
 
 def _connection_key() -> object:
@@ -158,6 +174,7 @@ def connect(address: str) -> Session:
     with _connecting:
         if not ray.is_initialized():
             join_cluster(address)
+            atexit.register(_leave)
         if not _session or _session.key != _connection_key():
             _session = Session(address)
         if address not in ("auto", _session.address, current := ray.get_runtime_context().gcs_address):
@@ -165,3 +182,11 @@ def connect(address: str) -> Session:
                 f"this program is connected to Ray at {current}: call ray.shutdown() to use {address}"
             )
         return _session
+
+
+def read_from_nodes(ranges: Sequence[Range]) -> list[bytes]:
+    session = _session if _session and _session.key == _connection_key() else None
+    received = io.BytesIO(
+        b"".join(fetch(list(ranges), lambda machine: session and session.agent_of(machine)))
+    )
+    return [received.read(length) for _, _, length in ranges]

@@ -16,14 +16,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from mapfold.backends import launcher
+from mapfold.backends.base import LOCAL_NODE
 from mapfold.backends.cluster import scratch
-from mapfold.backends.cluster.orders import Briefing, machine_of
+from mapfold.backends.cluster.orders import Briefing, Relay, machine_of
 from mapfold.backends.crew import Crew
 from mapfold.backends.local import workers_that_fit
-from mapfold.backends.messages import Assignment, Missing, frame
+from mapfold.backends.messages import Assignment, answer_to
 from mapfold.errors import JobFailed, MapfoldError, UsageError
 from mapfold.settings import default_memory, worker_memory
-from mapfold.shuffle.runfile import Range, RunLost
+from mapfold.shuffle.runfile import Range
 
 _BACKLOG = 64  # batches of events. Past it, workers that print wait for the driver
 _LONGEST_WAIT = 5.0
@@ -49,9 +50,7 @@ class Shift:
         surroundings = replace(theirs, path=[*theirs.path, *sys.path], environment=environment)
         share = worker_memory(memory, self._most)
         assignment = Assignment(os.urandom(8), node, self.folder.path, share, surroundings)
-        self._crew = Crew(
-            assignment, job, prefix=f"{node}/w", hosts=_host_names(address), fetch=self._start_fetch
-        )
+        self._crew = Crew(assignment, job, self._start_fetch, prefix=f"{node}/w", hosts=_host_names(address))
         self._fetch = fetch
         self._fetchers = ThreadPoolExecutor(self._most)
         self._orders: queue.SimpleQueue[Callable[[Crew], None]] = queue.SimpleQueue()
@@ -109,16 +108,20 @@ class Shift:
                 return self._news.put(events, timeout=0.1)
         return None
 
+    def answer(self, worker: str, chunks: list[bytes]) -> None:
+        self.order(lambda crew: crew.answer(worker, chunks))
+
     def _start_fetch(self, worker: str, ranges: list[Range]) -> None:
         def fetch() -> None:
             try:
-                answer = [*frame(None), *self._fetch(ranges)]
-            except Exception as error:
-                lost = error if isinstance(error, RunLost) else RunLost(ranges[0][0], repr(error))
-                answer = frame(Missing(lost.run, lost.reason))
-            self.order(lambda crew: crew.answer(worker, answer))
+                self.answer(worker, answer_to(ranges, self._fetch))
+            except Exception as error:  # or the worker would wait for ever
+                self._tell([JobFailed(f"a fetch failed: {error!r}")])
 
-        self._fetchers.submit(fetch)
+        if ranges[0][0].node == LOCAL_NODE:
+            self._tell([Relay(worker, ranges)])
+        else:
+            self._fetchers.submit(fetch)
 
 
 @cache

@@ -1,0 +1,210 @@
+"""A job on a cluster that it shares with others: what travels, what is refused, and what is left behind."""
+
+import gc
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+from services.ray import wait_for
+
+import mapfold as mf
+
+pytestmark = pytest.mark.services
+
+AGENT, WORKER = "ray::Agent", "mapfold.backends.keeper"
+
+
+def run(*arguments, **options):
+    command = [sys.executable, "-P", "-m", "mapfold", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+
+
+def is_deserted(cluster):
+    return not (cluster.running(AGENT) or cluster.running(WORKER))
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """With nothing kept from the jobs that other tests have failed."""
+    gc.collect()
+    if shared_cluster.files():
+        assert run("clean", "--cluster", shared_cluster.address).returncode == 0
+    wait_for(lambda: not shared_cluster.files())
+    return shared_cluster
+
+
+@pytest.fixture
+def words(tmp_path):
+    (tmp_path / "words.txt").write_text("a b\nb c\n" * 500)
+    (tmp_path / "count.py").write_text(
+        "def mapper(line):\n    return [(word, 1) for word in line.split()]\n"
+        "def reducer(word, counts):\n    yield word, sum(counts)\n"
+    )
+    return tmp_path / "count.py", tmp_path / "words.txt"
+
+
+def test_the_script_s_modules_and_data_reach_nodes_that_cannot_see_them(cluster, words):
+    home = cluster.scratch / "project"
+    (home / "space").mkdir(parents=True)
+    (home / "sibling.py").write_text("import threading\nLOCK, SCALE = threading.Lock(), 1")
+    (home / "space/leaf.py").write_text("N = 100")
+    (home / "job.py").write_text(
+        "import os, sibling\n"
+        "sibling.SCALE, TABLE, os.environ['MARK'] = 2, dict.fromkeys(range(200_000), 1), '!'\n"
+        "def mapper(line):\n"
+        "    from space import leaf\n"
+        "    with sibling.LOCK:\n"
+        "        assert not os.path.exists(__file__)\n"
+        "        yield line + os.environ['MARK'], leaf.N * sibling.SCALE + TABLE[7]\n"
+        "def reducer(key, values):\n"
+        "    yield key, max(values)\n"
+    )
+    done = run("run", "job.py", words[1], "--cluster", cluster.address, cwd=home)
+    assert sorted(done.stdout.splitlines()) == ["a b!\t201", "b c!\t201"], done.stderr
+
+
+def test_a_shuffle_crosses_nodes_and_leaves_nothing_behind(cluster):
+    import ray
+
+    def mapper(n):
+        time.sleep(0.1)
+        return [(key, (os.stat(cluster_scratch).st_ino, os.urandom(300_000))) for key in range(4)]
+
+    def reducer(key, values):
+        yield len({disk for disk, _ in values}), sum(len(blob) for _, blob in values)
+
+    cluster_scratch = str(cluster.scratch)
+    job = mf.items(range(60)).flat_map(mapper).reduce(reducer, reducers=2)
+    assert job.collect(cluster=cluster.address, split_size=16) == [(2, 18_000_000)] * 4
+    assert not cluster.files()
+    wait_for(lambda: ray.available_resources().get("CPU") == 2, 10)
+    wait_for(lambda: is_deserted(cluster), 15)
+
+
+def test_a_job_takes_only_the_cpus_that_are_free(cluster):
+    import ray
+
+    mf.items([0]).collect(cluster=cluster.address)
+    others = ray.util.placement_group([{"CPU": 1}])
+    try:
+        assert others.wait(30)
+        pids = mf.items(range(30)).map(lambda _: time.sleep(0.05) or os.getpid())
+        assert len(set(pids.collect(cluster=cluster.address, split_size=16))) == 1
+    finally:
+        ray.util.remove_placement_group(others)
+
+
+def test_materialized_records_stay_on_the_nodes_while_they_are_referred_to(cluster):
+    from mapfold.backends.cluster.session import LINGER
+
+    squares = mf.items(range(100)).map(lambda n: n * n).materialize(cluster=cluster.address, split_size=400)
+    time.sleep(LINGER + 1)
+    assert sum(squares.collect(cluster=cluster.address)) == 328350
+    assert sum(squares.collect(workers=0)) == 328350
+    assert sum(squares.materialize(workers=1).collect(cluster=cluster.address)) == 328350
+    assert cluster.files()
+    del squares
+    wait_for(lambda: gc.collect() is None or not cluster.files(), 10)
+
+
+def test_a_killed_driver_leaves_only_what_resume_uses(cluster, tmp_path):
+    script = f"""if True:
+        import os, sys, time, mapfold as mf
+        def reducer(key, values):
+            open("reducing", "w").close()
+            while os.path.exists("hold"):
+                time.sleep(0.1)
+            yield key, sum(values)
+        settings = dict(cluster={cluster.address!r}, split_size=160)
+        stored = mf.items(range(40)).materialize(**settings)
+        mf.items(range(40)).map(lambda n: (0, n)).reduce(reducer).write("out", resume=True, **settings)
+    """
+    (tmp_path / "hold").touch()
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path) as driver:
+        try:
+            wait_for((tmp_path / "reducing").exists)
+        finally:
+            driver.send_signal(signal.SIGKILL)
+    wait_for(lambda: is_deserted(cluster), 15)
+    wait_for(lambda: len({name.partition("-")[0] for name in cluster.files()}) == 1, 5)  # one run's files
+    (tmp_path / "hold").unlink()
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
+    assert "".join(part.read_text() for part in (tmp_path / "out").glob("part-*")) == "0\t780\n"
+    assert (tmp_path / "out/.mapfold/events.jsonl").read_text().count('"Restored"') >= 4
+    wait_for(lambda: not cluster.files(), 5)
+
+
+def test_clean_removes_what_a_failed_job_kept(cluster, words, tmp_path):
+    words[0].write_text(words[0].read_text().replace("sum(counts)", "1 / 0"))
+    failed = run("run", *words, "-o", tmp_path / "out", "--cluster", cluster.address)
+    assert (failed.returncode, "cluster's nodes" in failed.stderr, bool(cluster.files())) == (1, True, True)
+    assert run("clean", tmp_path / "out", "--cluster", cluster.address).returncode == 0
+    assert not cluster.files()
+
+
+def test_auto_follows_ray_s_own_setting(cluster, words):
+    done = run("run", *words, "--cluster", "auto", env=os.environ | {"RAY_ADDRESS": cluster.address})
+    assert sorted(done.stdout.splitlines()) == ["a\t500", "b\t1000", "c\t500"], done.stderr
+
+
+def assert_refused(done, *phrases):
+    assert done.returncode == 2, done.stderr
+    assert len(done.stderr.splitlines()) <= 6, done.stderr
+    for phrase in phrases:
+        assert phrase in done.stderr
+
+
+def test_paths_that_the_nodes_do_not_share(cluster, words, tmp_path):
+    (hidden := cluster.scratch / "words.txt").write_text("a")
+    on_cluster = ("--cluster", cluster.address)
+    assert_refused(run("run", words[0], hidden, "-o", tmp_path / "out", *on_cluster), f"not share {hidden}")
+    assert_refused(
+        run("run", *words, "-o", cluster.scratch / "out", *on_cluster), f"not share {cluster.scratch}"
+    )
+    assert not [*tmp_path.glob("*out*"), *cluster.scratch.glob("*out*")]
+
+
+def test_a_package_that_the_nodes_lack(cluster, words):
+    (packages := cluster.scratch / "site-packages").mkdir()
+    (packages / "fancy.py").write_text("def split(line): return line.split()")
+    words[0].write_text("import fancy\n" + words[0].read_text().replace("line.split()", "fancy.split(line)"))
+    done = run("run", *words, "--cluster", cluster.address, env=os.environ | {"PYTHONPATH": str(packages)})
+    assert_refused(done, "uses fancy", "install it on every node")
+
+
+@pytest.mark.parametrize(
+    ("module", "phrase"), [("mapfold.version", "install the same version"), ("ray", "Version mismatch")]
+)
+def test_versions_that_differ(module, phrase, cluster, words):
+    script = (
+        f"import sys, {module} as it, mapfold.cli; it.__version__ = '0.0.1'; sys.exit(mapfold.cli.main())"
+    )
+    arguments = ["run", *words, "--cluster", cluster.address]
+    assert_refused(
+        subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True), phrase
+    )
+
+
+@pytest.mark.parametrize("token", ["wrong", ""])
+def test_a_token_that_is_refused(token, cluster, words):
+    environment = os.environ | {"RAY_AUTH_TOKEN": token}
+    assert_refused(run("run", *words, "--cluster", cluster.address, env=environment), "RAY_AUTH_TOKEN")
+
+
+def test_addresses_that_lead_to_no_cluster(cluster, words):
+    assert_refused(run("run", *words, "--cluster", "local"), "HOST:PORT")
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = f"127.0.0.1:{unheard.getsockname()[1]}"
+        assert_refused(run("run", *words, "--cluster", address), f"cannot reach a Ray cluster at {address}")
+    with HTTPServer(("127.0.0.1", 0), BaseHTTPRequestHandler) as dashboard:
+        threading.Thread(target=dashboard.handle_request, daemon=True).start()
+        assert_refused(
+            run("run", *words, "--cluster", f"127.0.0.1:{dashboard.server_port}"), "something else"
+        )
