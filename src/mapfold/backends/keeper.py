@@ -21,6 +21,7 @@ _PR_SET_CHILD_SUBREAPER = 36
 
 
 def main() -> None:
+    os.setsid()  # not every build of Python can ask `posix_spawn` for this
     channel, lifeline = int(sys.argv[1]), int(sys.argv[2])
     _close_inherited(channel, lifeline)
     note = mmap.mmap(-1, NOTE_SIZE)

@@ -60,7 +60,6 @@ class Process:
                     (os.POSIX_SPAWN_DUP2, their_output, 2),
                     (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0),
                 ],
-                setsid=True,
                 setsigmask=(),
                 setsigdef=(_signal.SIGCHLD,),
             )
