@@ -98,7 +98,7 @@ CASES = {
     "-input ../empty.txt -mapper 'plain.sh renamed bundle.tgz/in/x z/in/x' -numReduceTasks 0",
     "variables": "-D my.own-setting='a b' -D mapreduce.job.name=named -files ../variables.sh -cmdenv A=1=2 "
     "-cmdenv 'B=cut short' -input ../one.txt -mapper variables.sh -reducer variables.sh -numReduceTasks 1",
-    "failure forgiven": "-D stream.non.zero.exit.is.failure=false -input ../one.txt -mapper \"sh -c "
+    "failure forgiven": '-D stream.non.zero.exit.is.failure=false -input ../one.txt -mapper "sh -c '
     "'cat; exit 3'\"",
     "counters": "-files ../counting.sh -input ../prose -mapper counting.sh -reducer counting.sh "
     "-numReduceTasks 2",
@@ -132,8 +132,8 @@ def folder(tmp_path_factory):
         "packed/c.deflate": zlib.compress(prose(5, 50)),
         "one.txt": b"only\n",
         "empty.txt": b"",
-        "odd.txt": "
-        "b"\xef\xbb\xbfbom\r\n\ncaf\xe9\tx\ty\r\xff\xfe\n\x01\na\x01\na\tb\n\x00z\t\n\xe2\x82 cut\nlast",
+        "odd.txt": b"\xef\xbb\xbfbom\r\n\ncaf\xe9\tx\ty\r\xff\xfe\n\x01\na\x01\na\tb\n"
+        b"\x00z\t\n\xe2\x82 cut\nlast",
         "addresses.txt": "\n".join(addresses),
         "colons.txt": "".join(f"{n}{':' * (n % 5)}b{n % 7}::c{n}:d::e\n" for n in range(90)),
         "table.txt": "".join(

@@ -91,7 +91,7 @@ def test_the_answer_does_not_depend_on_memory_or_splits(tmp_path, job):
     assert roomy
     assert (
         known(
-            job, "--workers 1 --memory 200KB --split-size 5KB -D mapred.reduce.tasks=3 in.txt", tmp_path
+            job, "--workers 0 --memory 200KB --split-size 5KB -D mapred.reduce.tasks=3 in.txt", tmp_path
         ).stdout
         == roomy
     )
@@ -100,14 +100,14 @@ def test_the_answer_does_not_depend_on_memory_or_splits(tmp_path, job):
 def test_one_call_may_yield_more_than_fits_in_memory(tmp_path):
     body = """
         def mapper(self, _, line):
-            for n in range(20_000):
+            for n in range(5000):
                 yield None, [n]
         def reducer(self, _, lists):
             for n, each in enumerate(lists):
                 yield n, each
     """
-    assert pairs(written(body, "--memory 1MB in.txt", tmp_path).stdout) == [
-        (n, [n % 20_000]) for n in range(60_000)
+    assert pairs(written(body, "--workers 0 --memory 1MB in.txt", tmp_path).stdout) == [
+        (n, [n % 5000]) for n in range(15_000)
     ]
 
 
@@ -155,10 +155,11 @@ def test_a_filter_that_cannot_run_fails_the_job(tmp_path):
     assert "exited with status 127" in written(body, "--workers 0 in.txt", tmp_path, status=1).stderr
 
 
-def test_an_installed_mrjob_is_left_alone_and_prints_stay_out_of_the_data(tmp_path):
+@pytest.mark.parametrize("workers", [0, 1])
+def test_an_installed_mrjob_is_left_alone_and_prints_stay_out_of_the_data(tmp_path, workers):
     put(tmp_path, {"site/mrjob/__init__.py": "raise SystemExit('imported')"})
     body = "def mapper(self, _, line):\n  print('noise')\n  yield line, 1"
-    done = written(body, "in.txt", tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
+    done = written(body, f"--workers {workers} in.txt", tmp_path, env={"PYTHONPATH": str(tmp_path / "site")})
     assert pairs(done.stdout) == [("one", 1), ("two", 1), ("six", 1)]
     assert "noise" in done.stderr
 

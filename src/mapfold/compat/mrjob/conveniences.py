@@ -41,6 +41,27 @@ def file_ext(filename: str) -> str:
     return dot + rest
 
 
+def log_to_stream(
+    name: str | None = None,
+    stream: Any = None,
+    format: str | None = None,
+    level: Any = None,
+    debug: bool = False,
+) -> None:
+    import logging
+
+    handler, logger = logging.StreamHandler(stream), logging.getLogger(name)
+    handler.setFormatter(logging.Formatter(format))
+    logger.addHandler(handler)
+    logger.setLevel(level or ("DEBUG" if debug else "INFO"))
+
+
+def log_to_null(name: str | None = None) -> None:
+    import logging
+
+    logging.getLogger(name).addHandler(logging.NullHandler())
+
+
 def to_lines(chunks: Iterable[bytes]) -> Iterator[bytes]:
     unfinished = b""
     for chunk in chunks:

@@ -4,7 +4,7 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, redirect_stdout
 from functools import partial
 from typing import IO, Any, Self
 
@@ -118,11 +118,12 @@ class Runner:
         if unused := [name.upper() for name in _ONLY_ON_HADOOP if getattr(self._job, name)()]:
             print(f"mapfold: like mrjob's local runner, passing over {', '.join(unused)}", file=sys.stderr)
         dataset, folder = self._dataset(), self.get_output_dir() or ""
-        if stream:
-            self._result = write_to_stream(dataset, lines.BlockSink(), stream, **self._settings)
-        else:
-            overwrite = self._overwrite or (os.path.isdir(folder) and not os.listdir(folder))
-            self._result = lines.write(dataset, folder, self._settings, overwrite=overwrite)
+        with redirect_stdout(sys.stderr):  # with no workers, a task's prints would land among the data
+            if stream:
+                self._result = write_to_stream(dataset, lines.BlockSink(), stream, **self._settings)
+            else:
+                overwrite = self._overwrite or (os.path.isdir(folder) and not os.listdir(folder))
+                self._result = lines.write(dataset, folder, self._settings, overwrite=overwrite)
         if self._settings["progress"]:
             lines.print_counters(self._result)
 

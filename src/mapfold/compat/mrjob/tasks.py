@@ -165,6 +165,7 @@ class _InPython:
                 self._task.activity.moved = True
                 yield pair
 
+        # As a partial it is not inlined, which would not pay for a single call.
         return self._call(partial(each_pair), [lambda cursor: [(None, None)]]) if function else iter(())
 
     def _whole_file(self) -> tuple[str, str]:
