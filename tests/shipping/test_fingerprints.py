@@ -64,6 +64,14 @@ def test_it_changes_with_all_that_is_reached(fingerprint):
     assert len({fingerprint(*edit) for edit in edits}) == len(edits)
 
 
+def test_it_changes_when_two_helpers_change_places():
+    def pair(first, second):
+        return ship(lambda n: first(second(n)), "it").fingerprint
+
+    double, negate = (lambda n: 2 * n), (lambda n: -n)
+    assert pair(double, negate) == pair(double, negate) != pair(negate, double)
+
+
 def test_it_changes_when_a_library_is_upgraded(modules, tmp_path):
     def use(_):
         import library

@@ -92,6 +92,26 @@ def test_a_sentinel_is_one_object_in_every_step_and_in_the_driver(workers):
     assert marked.collect(workers=workers)[1] is SKIP
 
 
+class Absent:
+    def __reduce__(self):
+        return "ABSENT"
+
+
+ABSENT = Absent()
+
+
+def test_a_singleton_that_pickles_by_name(apply):
+    assert apply(lambda _: ABSENT)[0] is ABSENT
+
+
+def test_a_job_inside_a_task(apply):
+    class Box(int):
+        pass
+
+    (box,) = apply(lambda n: mf.items([n]).map(Box).collect(workers=0)[0], 3)
+    assert (box, type(box)) == (3, Box)
+
+
 def test_a_library_s_own_objects_are_the_worker_s(apply):
     def use(_):
         return environ is os.environ, random.__self__ is sys.modules["random"].random.__self__

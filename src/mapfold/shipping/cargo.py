@@ -92,7 +92,7 @@ def as_worker(cargo: Cargo) -> Iterator[None]:
 
 def named(token: str) -> Any:
     """The class or sentinel that a value names: in the driver, the user's own."""
-    if cargo := private_cargo.get():
+    if (cargo := private_cargo.get()) and token in cargo.objects:
         return cargo.objects[token]
     return tokens.originals[token] if token in tokens.originals else _process_cargo.objects[token]
 

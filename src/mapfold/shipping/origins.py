@@ -83,7 +83,7 @@ def find_spec(name: str) -> ModuleSpec | None:
         try:
             if spec := finder.find_spec(name, search):
                 return spec
-        except KeyError:  # a namespace package inside a package that is not loaded
+        except (KeyError, ModuleNotFoundError):  # a namespace package inside a package that is not loaded
             folders = [os.path.join(folder, name.rpartition(".")[2]) for folder in search or ()]
             spec = ModuleSpec(name, None, is_package=True)
             spec.submodule_search_locations = folders

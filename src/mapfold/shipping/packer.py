@@ -1,5 +1,6 @@
 """The pickler that copies user code by value."""
 
+import copyreg
 import functools
 import marshal
 import pickle
@@ -9,6 +10,7 @@ import typing
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from importlib import import_module
+from operator import methodcaller
 from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
@@ -19,6 +21,7 @@ _CACHED_FUNCTION = type(functools.cache(len))
 _UNNAMED_TYPES = {kind: name for name, kind in vars(sys.modules["types"]).items() if type(kind) is type}
 _MODULE_MACHINERY = {"__builtins__", "__cached__", "__file__", "__loader__", "__path__", "__spec__"}
 _LEFT_TO_CLOUDPICKLE = {"builtins", "_io", "abc", "_weakrefset"}  # properties, dict views, open files...
+_REDUCE = methodcaller("__reduce_ex__", pickle.HIGHEST_PROTOCOL)
 _ATOMS = (int, float, str, bytes, ModuleType)
 
 
@@ -55,6 +58,7 @@ class Packer(pickle.Pickler):
     def __init__(self, file: Any, imported: Callable[[str], bool]) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.trail: list[Variable] = []  # the variables that lead to the object being pickled
+        self.values: list[Any] = []  # of all the variables so far
         self.referred: set[str] = set()  # the modules that unpickling imports
         self.imported_later: set[str] = set()  # and those that its functions import as they run
         self._by_name = functools.cache(lambda name: origins.is_library(name) or imported(name))
@@ -87,6 +91,8 @@ class Packer(pickle.Pickler):
             return reducer
         if kind in _SIMPLE_REDUCERS:
             return _SIMPLE_REDUCERS[kind]
+        if kind.__reduce__ is not object.__reduce__ and not self._by_name(kind.__module__):
+            return self._self_reducing
         fixtures = self._fixtures(kind)
         odd = None
         if kind.__module__ in _LEFT_TO_CLOUDPICKLE:
@@ -118,6 +124,7 @@ class Packer(pickle.Pickler):
 
     def _variable(self, variable: Variable) -> Reduction:
         self.trail.append(variable)
+        self.values.append(variable.value)
         return rebuild.first, (variable.value, _Hook(self._leave_variable))
 
     def _leave_variable(self) -> None:
@@ -127,7 +134,12 @@ class Packer(pickle.Pickler):
         return rebuild.code, (self.aside(marshal.dumps(code), bytecode.essence(code)),)
 
     def _sentinel(self, sentinel: object) -> Reduction:
-        return rebuild.sentinel, (self.token(sentinel),)
+        return rebuild.sentinel, (self.token(sentinel), type(sentinel)), getattr(sentinel, "__dict__", None)
+
+    def _self_reducing(self, obj: object) -> Reduction:
+        """A singleton's way is to give its own name, which a worker's copy of the module may lack."""
+        reduction = copyreg.dispatch_table.get(type(obj), _REDUCE)(obj)
+        return self._sentinel(obj) if isinstance(reduction, str) else reduction
 
     def _per_worker(self, shared: cargo.PerWorker[Any]) -> Reduction:
         token = self.aside(shared.token)
@@ -316,6 +328,10 @@ _SIMPLE_REDUCERS: dict[type, Callable[[Any], Reduction]] = {
     _Hook: lambda hook: (rebuild.first, (hook.act(),)),
     MethodType: lambda method: (MethodType, (method.__func__, method.__self__)),
     functools.cached_property: lambda cached: (rebuild.cached_attribute, (cached.func, cached.attrname)),
+    functools.partialmethod: lambda part: (
+        rebuild.call,
+        (type(part), (part.func, *part.args), part.keywords),
+    ),
     weakref.WeakKeyDictionary: lambda table: (type(table), (), None, None, iter(list(table.items()))),
     weakref.WeakValueDictionary: lambda table: (type(table), (), None, None, iter(list(table.items()))),
     typing.TypeVar: _type_variable,

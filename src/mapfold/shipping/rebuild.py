@@ -113,9 +113,9 @@ def _known(token: str) -> Any:
     return cargo.current().objects.get(token)
 
 
-def sentinel(token: str) -> object:
+def sentinel(token: str, kind: type) -> object:
     if (known := _known(token)) is None:
-        cargo.current().remember(token, known := object())
+        cargo.current().remember(token, known := object.__new__(kind))
     return known
 
 

@@ -1,11 +1,12 @@
 """Makes shipments: packs an object, falls back on importing what cannot be copied, and fingerprints it."""
 
+import gc
 import io
 import pickle
 import sys
 from _blake2 import blake2b
 from collections.abc import Iterable
-from types import SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from mapfold.errors import UsageError
@@ -62,22 +63,41 @@ def _rank(element: Any) -> str:
     return repr(getattr(element, "__dict__", text)) if " at 0x" in text else text
 
 
+def _holds_a_set(level: list[Any]) -> bool:
+    """Much quicker than pickling again. To miss one only makes a fingerprint differ when it need not."""
+    seen: set[int] = set()
+    while level:
+        kinds = set(map(type, level))
+        if set in kinds or frozenset in kinds:
+            return True
+        code = {kind for kind in kinds if issubclass(kind, type | FunctionType | ModuleType)}
+        fresh = {id(obj): obj for obj in filter(gc.is_tracked, level) if type(obj) not in code}
+        level = gc.get_referents(*(obj for key, obj in fresh.items() if key not in seen))
+        seen.update(fresh)
+    return False
+
+
 def take(obj: object, what: str, sources: Sources | None = None) -> Shipped:
     sources = sources or Sources()
     packer, payload = _pack(obj, what, sources)
     contents = blake2b(payload, digest_size=16)
-    behaviour, essences = contents.copy(), packer.essences
-    if sources.modules or any(opcodes in payload for opcodes in _SET_OPCODES):
+    behaviour, hashed = contents.copy(), packer
+    if any(opcodes in payload for opcodes in _SET_OPCODES) and _holds_a_set([obj, *packer.values]):
         behaviour = blake2b(digest_size=16)
-        sorting = _SortingPacker(SimpleNamespace(write=behaviour.update), sources)
-        sorting.dump((obj, sorted(sources.behaviour.items())))
-        essences = sorting.essences
+        hashed = _SortingPacker(SimpleNamespace(write=behaviour.update), sources)
+        hashed.dump(obj)
+    if sources.modules:
+        _SortingPacker(SimpleNamespace(write=behaviour.update), sources).dump(
+            sorted(sources.behaviour.items())
+        )
     libraries = {
         name for name in packer.referred if name not in sources.modules and origins.is_third_party(name)
     }
     packages = {name.partition(".")[0] for name in libraries}
     stamped = libraries | packages | set(filter(origins.is_third_party, sources.libraries))
-    behaviour.update(repr((sys.version_info[:2], essences, sorted(map(origins.stamp, stamped)))).encode())
+    behaviour.update(
+        repr((sys.version_info[:2], hashed.essences, sorted(map(origins.stamp, stamped)))).encode()
+    )
     asides, modules = tuple(packer.asides), tuple(sources.modules.values())
     contents.update(pickle.dumps((asides, modules)))
     name = getattr(obj, "__name__", None)
