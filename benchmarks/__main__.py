@@ -18,7 +18,7 @@ from benchmarks.results import Report, markdown
 
 SUITES = ("yardstick", "variants", "startup", "memory", "pipelines", "faults", "wide")
 SUITES += ("scheduler_scale", "cluster", "compat")
-PEERS = ("command", "floor", "loop", "pool", "spark", "duckdb", "hadoop", "dask", "mrjob")
+PEERS = ("command", "floor", "loop", "pool", "spark", "duckdb", "hadoop", "dask", "mrjob", "ray-data")
 
 
 def _peers(text: str) -> frozenset[str]:

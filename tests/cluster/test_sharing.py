@@ -110,7 +110,8 @@ def test_materialized_records_stay_on_the_nodes_while_they_are_referred_to(clust
     assert sum(squares.materialize(workers=1).collect(cluster=cluster.address)) == 328350
     assert cluster.files()
     del squares
-    wait_for(lambda: gc.collect() is None or not cluster.files(), 10)
+    gc.collect()
+    assert not cluster.files()
 
 
 def test_a_killed_driver_leaves_only_what_resume_uses(cluster, tmp_path):

@@ -16,7 +16,6 @@ import pytest
 PRIVATE_MOUNT = 'mount --bind "$1" "$2" && mount -t tmpfs none "$(dirname "$1")" && shift 2 && exec "$@"'
 QUICK_FUNERALS = {"health_check_period_ms": 1000, "health_check_failure_threshold": 4}
 OPTIONS = {
-    "object_store_memory": 512 << 20,
     "include_dashboard": False,
     "include_log_monitor": False,
     "no_monitor": True,
@@ -67,8 +66,8 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, folder, environment):
-        self.folder, self.environment, self.nodes = folder, environment, []
+    def __init__(self, folder, python, object_store):
+        self.folder, self.python, self.object_store, self.nodes = folder, python, object_store, []
         self.scratch = folder / "scratch"  # the same path on every node, but a different folder
         self.scratch.mkdir()
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -84,7 +83,11 @@ class Cluster:
             self.folder / f"{number}.log",
         )
         disk.mkdir(parents=True)
-        options = OPTIONS | {"node_ip_address": host, "num_cpus": cpus}
+        options = OPTIONS | {
+            "node_ip_address": host,
+            "num_cpus": cpus,
+            "object_store_memory": self.object_store,
+        }
         # Left to themselves, nodes that start together pick the same names.
         options |= {
             f"{part}_socket_name": f"{self.folder}/{part}{number}" for part in ("raylet", "plasma_store")
@@ -98,8 +101,8 @@ class Cluster:
                 "_system_config": QUICK_FUNERALS,
             }
         command = ["unshare", "--mount", "sh", "-c", PRIVATE_MOUNT, "sh", disk, self.scratch]
-        command += [sys.executable, "-P", Path(__file__).with_name("ray_node.py"), json.dumps(options)]
-        environment |= self.environment | {"TMPDIR": str(self.scratch)}
+        command += [self.python, "-P", Path(__file__).with_name("ray_node.py"), json.dumps(options)]
+        environment |= {"TMPDIR": str(self.scratch)}
         with open(log, "w") as output:
             process = psutil.Popen(
                 command, env=os.environ | environment, cwd="/", stdout=output, stderr=output
@@ -116,11 +119,11 @@ class Cluster:
 
 
 @contextmanager
-def ray_cluster(*cpus, **environment):
+def ray_cluster(*cpus, python=sys.executable, object_store=256 << 20):
     """One node for each number of CPUs, on 127.0.0.1, 127.0.0.2 and so on."""
     assert os.environ.get("MAPFOLD_LOOPBACK"), "start Ray only under tools/loopback, as `make test-all` does"
     with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:  # short, as Ray puts sockets in it
-        cluster = Cluster(Path(folder), environment)
+        cluster = Cluster(Path(folder), python, object_store)
         try:
             cluster.add_node(cpus[0]).await_start()
             for node in [cluster.add_node(count) for count in cpus[1:]]:

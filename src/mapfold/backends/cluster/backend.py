@@ -230,11 +230,11 @@ class RayBackend(Backend):
         return self._kept
 
     def discard(self) -> None:
-        self._session.later(self._remove_stored)
+        if self._held:
+            self._session.aside(self._remove_stored)
 
     def _remove_stored(self) -> None:
-        for post in self._held:
-            post.agent.discard.remote(self._run)
+        _await([post.agent.discard.remote(self._run) for post in self._held])
         self._let_go()
 
     def _let_go(self) -> None:

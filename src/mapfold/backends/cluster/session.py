@@ -73,7 +73,8 @@ class Session:
         self._posts: dict[str, Post] = {}
         self._lock = threading.Lock()
         self._chores: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        threading.Thread(target=self._tidy, name="mapfold agents", daemon=True).start()
+        self._tidier = threading.Thread(target=self._tidy, name="mapfold agents", daemon=True)
+        self._tidier.start()
 
     def hold(self, machine: Machine, user: str) -> Post:
         with self._lock:
@@ -105,9 +106,14 @@ class Session:
         with self._lock:
             return {machine: post.name for machine, post in self._posts.items()}
 
-    def later(self, chore: Callable[[], None]) -> None:
-        """Safe in a finalizer, which may have interrupted any code at all."""
-        self._chores.put(chore)
+    def aside(self, chore: Callable[[], None]) -> None:
+        """Do it on another thread: the caller is a finalizer, and may have interrupted any lock's holder."""
+        if ray.is_initialized() and self._tidier.is_alive():
+            done: queue.SimpleQueue[None] = queue.SimpleQueue()
+            self._chores.put(chore)
+            self._chores.put(lambda: done.put(None))
+            with suppress(queue.Empty):
+                done.get(timeout=LINGER)
 
     def clean(self, scratch: str | None, job: str | None) -> int:
         user, freed = os.urandom(4).hex(), 0
