@@ -91,7 +91,7 @@ class Packer(pickle.Pickler):
             return reducer
         if kind in _SIMPLE_REDUCERS:
             return _SIMPLE_REDUCERS[kind]
-        if kind.__reduce__ is not object.__reduce__ and not self._by_name(kind.__module__):
+        if kind.__reduce__ is not object.__reduce__ and not origins.is_library(kind.__module__):
             return self._self_reducing
         fixtures = self._fixtures(kind)
         odd = None
@@ -366,3 +366,6 @@ class ValuePacker(Packer):
     def _class(self, cls: type) -> Reduction:
         token = self._cargo.tokens.get(id(cls))
         return (cargo.named, (token,)) if token else super()._class(cls)
+
+    def _fixtures(self, kind: type) -> dict[int, Reduction]:
+        return super()._fixtures(kind) if origins.is_library(kind.__module__) else {}  # or it is no snapshot
