@@ -54,7 +54,9 @@ _EDGES = [
     10**400,
     -(10**400),
 ]
-_ZONES = st.sampled_from([None, dt.UTC, dt.timezone(dt.timedelta(hours=2))])
+_ZONES = st.sampled_from(
+    [None, dt.UTC, dt.timezone(dt.timedelta(hours=2)), dt.timezone(dt.timedelta(hours=2), "EET")]
+)
 _TRICKY = "ab\0\1\2\5\xe9\ud800\U0001f600"
 
 atoms = st.one_of(

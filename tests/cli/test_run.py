@@ -122,7 +122,13 @@ def test_a_wrong_call_exits_2(mapfold, arguments, job, message):
 def test_a_failed_job_exits_1_with_the_users_traceback(mapfold, tmp_path):
     done = mapfold("run", "job.py", "in.txt", "-o", "out", job="def mapper(line):\n    yield int(line)")
     assert done.returncode == 1
-    for part in ("in.txt, line 1", "'x y x'", 'job.py", line 2, in mapper', "ValueError: invalid literal"):
+    for part in (
+        "in.txt, line 1",
+        "'x y x'",
+        'job.py", line 2, in mapper',
+        "ValueError: invalid literal",
+        "--skip-bad-records",
+    ):
         assert part in done.stderr
     assert not (tmp_path / "out").exists()
 
@@ -133,3 +139,8 @@ def test_the_driver_loads_no_heavy_library(mapfold):
         f"print(sorted({{'numpy', 'pyarrow', 'ray', 'fsspec'}} & set(sys.modules))))\n{WORDCOUNT}"
     )
     assert mapfold("run", "job.py", "in.txt", "-o", "out", job=job).stdout == "[]\n"
+
+
+def test_json_read_as_text_names_the_option(mapfold):
+    done = mapfold("run", "job.py", job="def mapper(post):\n    yield post['id']", stdin='{"id": 1}\n')
+    assert "--input-format jsonl" in done.stderr

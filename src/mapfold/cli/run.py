@@ -33,7 +33,12 @@ def _names(text: str) -> list[str]:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("mapfold run", description="Run a job file.", allow_abbrev=False)
+    parser = argparse.ArgumentParser(
+        "mapfold run",
+        "%(prog)s JOB [INPUT ...] [-o FOLDER] [OPTIONS]",
+        description="Run a job file.",
+        allow_abbrev=False,
+    )
     parser.add_argument(
         "job", help="a Python file that defines mapper and reducer, or job(*inputs, **params)"
     )

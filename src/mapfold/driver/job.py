@@ -115,7 +115,7 @@ class _Job:
         if isinstance(ending := ending or loop.run(), Abort):
             from mapfold.driver.verdict import failure_report
 
-            raise JobFailed(failure_report(ending, plan))
+            raise JobFailed(failure_report(ending, plan, may_skip=settings.skip_bad_records > 0))
         outputs = [loop.outputs[task] for task in loop.final_tasks]
         journal.write(JobEnded("succeeded"))
         self._close_backend(keep_runs=target.for_later_jobs)

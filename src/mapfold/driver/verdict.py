@@ -24,7 +24,7 @@ _ADVICE = {
 }
 
 
-def failure_report(abort: Abort, plan: Plan) -> str:
+def failure_report(abort: Abort, plan: Plan, may_skip: bool) -> str:
     who = "the job" if abort.task is None else task_name(plan.shapes, abort.task)
     lines = [f"{who} {abort.reason}"]
     if abort.place and abort.task:
@@ -33,7 +33,17 @@ def failure_report(abort: Abort, plan: Plan) -> str:
         lines.append("Stack (most recent call last):")
     lines += [_BARE_FRAME.sub(_with_source, abort.traceback.rstrip()), abort.error]
     lines += [advice for start, advice in _ADVICE.items() if abort.error.startswith(start)]
+    if abort.place and abort.place.ordinal is not None and abort.place.path:
+        lines.append(_advice_on_record(abort.place.start or "", abort, may_skip))
     return visible("\n".join(filter(None, lines)))
+
+
+def _advice_on_record(start: str, abort: Abort, may_skip: bool) -> str:
+    if start.startswith("'{\"") and abort.error.startswith(("TypeError", "AttributeError")):
+        return "The record is a line of text. To have it parsed, use --input-format jsonl (mf.jsonl)."
+    if abort.traceback and not may_skip:
+        return "To pass over a few records like it, use --skip-bad-records N (skip_bad_records=N)."
+    return ""
 
 
 def _with_source(frame: re.Match[str]) -> str:

@@ -3,7 +3,7 @@
 import struct
 from collections import deque
 from collections.abc import Callable, Hashable
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime, timedelta, timezone
 from itertools import compress, repeat
 from operator import attrgetter, floordiv, sub
 from typing import Any
@@ -30,6 +30,7 @@ from mapfold.shuffle.strings import Strings, narrowed
 # Past these, a tuple is pickled whole: a column a field would cost more than it saves.
 _MOST_FIELDS = 32
 _DEEPEST = 4
+_MICROSECOND = timedelta(microseconds=1)
 
 Pickler = Callable[[Any], bytes]
 
@@ -50,6 +51,8 @@ def columnize(items: list[Any], pickle_key: Pickler | None, depth: int = 0) -> C
     column: Column | None = None
     if kind in _BUILDERS:
         column = _BUILDERS[kind](items)
+    elif kind is datetime:
+        column = _datetimes(items, pickle_key, depth)
     elif kind is Snapshot and pickle_key is None:
         column = Blobs(Strings.of(items), "pickle")
     elif (is_plain_tuple(kind) or issubclass(kind, Flattened)) and depth < _DEEPEST:
@@ -133,15 +136,20 @@ def _dates(items: list[date]) -> Column:
     return Numbers(days.view("M8[D]"))
 
 
-def _datetimes(items: list[datetime]) -> Column | None:
-    zone = items[0].tzinfo
-    if zone is not None and zone is not UTC:
+def _datetimes(items: list[datetime], pickle_key: Pickler | None, depth: int) -> Column | None:
+    zones: list[Any] = list(map(attrgetter("tzinfo"), items))
+    kinds = set(map(type, zones))
+    if kinds not in ({type(None)}, {timezone}) or any(map(attrgetter("fold"), items)):
         return None
-    if set(map(id, map(attrgetter("tzinfo"), items))) != {id(zone)} or any(map(attrgetter("fold"), items)):
-        return None
-    elapsed = map(sub, items, repeat(UTC_EPOCH.replace(tzinfo=zone)))
-    microseconds = _packed("q", list(map(floordiv, elapsed, repeat(timedelta(microseconds=1)))))
-    return Numbers(microseconds.view("M8[us]"), "utc" if zone else "python")
+    style: Any = "python"
+    if zones[0] is not None:
+        arguments = list(map(timezone.__getinitargs__, zones))  # type: ignore[attr-defined]
+        if (count := len(set(arguments))) > 1:
+            return _by_class(items, arguments, pickle_key, depth) if count <= _MOST_FIELDS else None
+        style = (arguments[0][0] // _MICROSECOND, *arguments[0][1:])
+    epoch = UTC_EPOCH.astimezone(zones[0]) if zones[0] else UTC_EPOCH.replace(tzinfo=None)
+    microseconds = _packed("q", list(map(floordiv, map(sub, items, repeat(epoch)), repeat(_MICROSECOND))))
+    return Numbers(microseconds.view("M8[us]"), style)
 
 
 _BUILDERS: dict[type, Callable[[list[Any]], Column | None]] = {
@@ -152,5 +160,4 @@ _BUILDERS: dict[type, Callable[[list[Any]], Column | None]] = {
     bytes: lambda items: Blobs(Strings.of(items, BYTES_TAG), "bytes"),
     type(None): lambda items: Nones(len(items)),
     date: _dates,
-    datetime: _datetimes,
 }

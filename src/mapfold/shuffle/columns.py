@@ -4,7 +4,7 @@ in."""
 import pickle
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta, timezone
 from functools import cached_property
 from typing import Any, Self
 
@@ -58,10 +58,10 @@ class Column(ABC):
 
 
 class Numbers(Column):
-    """Fixed-width values. `style` says what they were: Python's own (int, float, bool, date, naive datetime),
-    NumPy scalars, or datetimes in UTC."""
+    """Fixed-width values. `style` says what they were: "python" (int, float, bool, date, naive datetime),
+    "numpy" for its scalars, or for aware datetimes their zone's offset in microseconds and any name."""
 
-    def __init__(self, array: NDArray[Any], style: str = "python") -> None:
+    def __init__(self, array: NDArray[Any], style: str | tuple[Any, ...] = "python") -> None:
         self.array = array
         self.style = style
         any_width = style == "python" and array.dtype.kind == "i"
@@ -73,8 +73,9 @@ class Numbers(Column):
     def objects(self) -> list[Any]:
         if self.style == "numpy":
             return list(self.array)
-        if self.style == "utc":
-            return list(map(UTC_EPOCH.__add__, self.array.view("m8[us]").tolist()))
+        if isinstance(self.style, tuple):
+            epoch = UTC_EPOCH.astimezone(timezone(timedelta(microseconds=self.style[0]), *self.style[1:]))
+            return list(map(epoch.__add__, self.array.view("m8[us]").tolist()))
         return self.array.tolist()  # type: ignore[no-any-return]
 
     def slice(self, start: int, stop: int) -> Column:

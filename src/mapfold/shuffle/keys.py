@@ -182,7 +182,9 @@ def _escaped(strings: Strings) -> Strings:
 
 def _time_forms(column: Numbers) -> Strings:
     rows = np.empty(len(column), [("tag", "u1"), ("count", ">u8")])
-    rows["tag"] = ord(_DATE if column.array.dtype == "M8[D]" else _AWARE if column.style == "utc" else _NAIVE)
+    rows["tag"] = ord(
+        _DATE if column.array.dtype == "M8[D]" else _NAIVE if column.style == "python" else _AWARE
+    )
     rows["count"] = column.array.view(np.uint64) ^ np.uint64(_SIGN)
     return Strings.of_rows(rows)
 
