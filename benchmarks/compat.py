@@ -21,6 +21,7 @@ STREAMING = {
     ),
     "streaming sort": ("records", "cat", "cat"),
 }
+MRJOB = {"mrjob wordcount": "mr_wordcount.py", "mrjob wordcount by regex": "mr_regex_count.py"}
 
 
 def _streaming(bench: Bench, case: str) -> dict[str, Program]:
@@ -43,16 +44,14 @@ def run(bench: Bench) -> None:
     for case in bench.chosen(STREAMING):
         table.rows[case] = bench.race(case, _streaming(bench, case))
 
-    for case in bench.chosen(["mrjob wordcount"]):
+    table = bench.table("mrjob", f"The same script, on {MRJOB_SHARE:.0%} of the text.")
+    for case in bench.chosen(MRJOB):
         if bench.wants("mrjob") and not MRJOB_PYTHON.exists():
             raise SystemExit("mrjob is missing: run tools/install-mrjob, or leave it out of --peers")
         text = bench.data.yardstick("text", bench.scale * MRJOB_SHARE)
-        job = (str(SCRIPTS / "mr_wordcount.py"), "-r", "local", "-o", OUT, str(text))
+        job = (str(SCRIPTS / MRJOB[case]), "-r", "local", "-o", OUT, str(text))
         entrants = {
             "mapfold": Program((*BUFFERED, MAPFOLD, "mrjob", *job)),
             "mrjob": Program((*BUFFERED, str(MRJOB_PYTHON), *job), "mrjob"),
         }
-        megabytes = sum(path.stat().st_size for path in text.iterdir()) / 1e6
-        bench.table("mrjob", f"The same script, on {megabytes:.0f} MB.").rows[case] = bench.race(
-            case, entrants
-        )
+        table.rows[case] = bench.race(case, entrants)

@@ -16,7 +16,7 @@ CATALOGUE = Path(__file__).parent / "jobs" / "catalogue.py"
 
 def known(job, arguments, folder, env=None, **options):
     return run(
-        [*MAPFOLD, "mrjob", CATALOGUE, *shlex.split(arguments)],
+        [*MAPFOLD, "mrjob", CATALOGUE, f"--cmdenv=JOB={job}", *shlex.split(arguments)],
         folder,
         env={"JOB": job} | (env or {}),
         **options,

@@ -1,16 +1,12 @@
-"""The usual mrjob word count."""
-
-import re
+"""Word count for mrjob, as the other engines do it."""
 
 from mrjob.job import MRJob
-
-WORD = re.compile(r"[\w']+")
 
 
 class WordCount(MRJob):
     def mapper(self, _, line):
-        for word in WORD.findall(line):
-            yield word.lower(), 1
+        for word in line.split():
+            yield word, 1
 
     def combiner(self, word, counts):
         yield word, sum(counts)

@@ -140,6 +140,7 @@ class _Pipes:
         self._reporter, self._activity = reporter, task.activity
         self._stdin, self._stdout, self._stderr = process.stdin, process.stdout, process.stderr
         self._unsent = memoryview(b"")
+        self._small_reads = 0
         for pipe in (self._stdin, self._stdout, self._stderr):
             os.set_blocking(pipe.fileno(), False)
             selector.register(pipe, selectors.EVENT_WRITE if pipe is self._stdin else selectors.EVENT_READ)
@@ -153,7 +154,8 @@ class _Pipes:
             if self._stdout in self._serve(None):
                 self._activity.moved = True
                 if data := os.read(self._stdout.fileno(), size):
-                    if len(data) < _WORTH_WAKING:  # or a program that flushes each line wakes us for each
+                    self._small_reads = self._small_reads + 1 if len(data) < _WORTH_WAKING else 0
+                    if self._small_reads > 1:  # or a program that flushes each line wakes us for each
                         time.sleep(0.002)
                     return data
                 self._close(self._stdout)
