@@ -22,7 +22,7 @@ from mapfold.shuffle.runfile import BlockRef, RangeReader, RunWriter, read_block
 from mapfold.shuffle.spill import BlockWriter
 from mapfold.shuffle.strings import FEW
 
-_INDEXES_AT_ONCE = 64
+_INDEXES_AT_ONCE = 1024  # on a cluster, each batch costs two round trips
 
 
 class _Spill(NamedTuple):
