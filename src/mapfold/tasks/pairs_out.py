@@ -16,7 +16,7 @@ from mapfold.shuffle.spill import MapBuffer
 from mapfold.tasks.cursor import beginning
 from mapfold.tasks.outlet import Outlet, Shape, cannot_change_code, is_literal, leaves, source_of
 
-_FLUSH_IF_FULL = "if _mf_len(_mf_lane0) >= _mf_limit: _mf_flush()"
+FLUSH_IF_FULL = "if _mf_len(_mf_lane0) >= _mf_limit: _mf_flush()"
 
 
 def _as_pair(record: Any) -> tuple[Any, ...]:
@@ -91,7 +91,7 @@ class PairOutlet(Outlet):
         return [
             *lines,
             *[f"_mf_lane{lane}.append({entry})" for lane, entry in enumerate(entries)],
-            _FLUSH_IF_FULL,
+            FLUSH_IF_FULL,
         ]
 
     def bulk_code(self, shape: Shape, varying: str, items: str) -> list[str] | None:
@@ -102,7 +102,7 @@ class PairOutlet(Outlet):
         return [
             *lines,
             *[f"_mf_lane{lane}.extend({entry})" for lane, entry in enumerate(entries)],
-            _FLUSH_IF_FULL,
+            FLUSH_IF_FULL,
         ]
 
     def keys(self) -> list[Any]:

@@ -22,10 +22,10 @@ from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.strings import Strings
 from mapfold.tasks.blocks import Block, raw, strings_of
 from mapfold.tasks.outlet import Outlet, Shape, is_literal, source_of
+from mapfold.tasks.pairs_out import FLUSH_IF_FULL
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _PLAIN_KINDS = {"str", "int", "None", ("python", "<f8"), ("python", "|b1")}  # of their columns
-_FLUSH_IF_FULL = "if _mf_len(_mf_lane0) >= _mf_limit: _mf_flush()"
 _QUOTE = ord('"')
 _MARK = "\0"  # stands between items that are encoded as one list
 
@@ -132,7 +132,7 @@ class LineOutlet(Outlet):
 
     def code(self, shape: Shape) -> list[str]:
         lines, key, value = _halves(shape)
-        return [*lines, f"_mf_lane0.append(_mf_write({source_of(key)}, {source_of(value)}))", _FLUSH_IF_FULL]
+        return [*lines, f"_mf_lane0.append(_mf_write({source_of(key)}, {source_of(value)}))", FLUSH_IF_FULL]
 
     def take(self) -> int:
         return self._backlog.add(b"\n".join([*self.lanes[0], b""]))
@@ -157,14 +157,14 @@ class JsonOutlet(Outlet):
                 f"{item} if _mf_type({item}) in _mf_plain else {fixed}" if isinstance(half, str) else fixed
             )
             lines.append(f"_mf_lane{lane}.append({entry})")
-        return [*lines, _FLUSH_IF_FULL]
+        return [*lines, FLUSH_IF_FULL]
 
     def bulk_code(self, shape: Shape, varying: str, items: str) -> list[str] | None:
         _, key, value = _halves(shape)
         if key != varying or not (isinstance(value, str) and is_literal(value)):
             return None
         entries = f"{items} if _mf_all_plain(_mf_map(_mf_type, {items})) else _mf_map(_mf_fixed, {items})"
-        return [f"_mf_lane0.extend({entries})", _FLUSH_IF_FULL]
+        return [f"_mf_lane0.extend({entries})", FLUSH_IF_FULL]
 
     def take(self) -> int:
         keys = json_texts(self.lanes[0])
