@@ -119,6 +119,13 @@ def test_a_library_s_own_objects_are_the_worker_s(apply):
     assert apply(use) == [(True, True)]
 
 
+def test_objects_that_cython_code_rebuilds(apply):
+    import pyarrow
+
+    schema = pyarrow.schema({"a": "int64"})
+    assert apply(lambda _: schema) == [schema]
+
+
 def test_submodules_of_a_library_are_imported(apply):
     assert apply(lambda text: xml.dom.minidom.parseString(text).firstChild.tagName, "<a/>") == ["a"]
 

@@ -118,6 +118,14 @@ def test_imported_modules_travel_with_the_job(modules, tmp_path):
     assert job.collect(workers=1) == [5]
 
 
+def test_a_traceback_shows_lines_from_a_file_that_workers_cannot_read(modules, tmp_path):
+    modules(config="def divide(n):\n    return 1 / n")
+    job = mf.items([0]).map(importlib.import_module("config").divide)
+    (tmp_path / "config.py").unlink()
+    with pytest.raises(mf.JobFailed, match="return 1 / n"):
+        job.collect(workers=1)
+
+
 def test_a_script_with_no_guard_runs_once():
     script = """if True:
         import dataclasses, pickle, mapfold as mf

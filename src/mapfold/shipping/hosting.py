@@ -1,9 +1,11 @@
 """Makes a worker process's import system agree with the job's shipments."""
 
+import io
+import linecache
 import marshal
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from importlib import import_module
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -19,10 +21,12 @@ class Host:
     Libraries look a class up there by its module's name, as `pickle` and `typing` do.
     """
 
-    def __init__(self, shipments: Iterable[Shipped]) -> None:
+    def __init__(self, shipments: Sequence[Shipped]) -> None:
         self._code = {module.name: module for shipped in shipments for module in shipped.modules}
         self._before = sys.modules.copy()
         self._listed: dict[str, ModuleType] = {}
+        for path, text in (entry for shipped in shipments for entry in shipped.texts):
+            linecache.cache[path] = (len(text), None, io.StringIO(text).readlines(), path)
         sys.meta_path.insert(0, self)
         cargo.watchers.append(self._list_copies)
 
@@ -61,6 +65,7 @@ class Host:
         sys.meta_path.remove(self)
         cargo.watchers.remove(self._list_copies)
         cargo.begin_job(())
+        linecache.clearcache()
         for name, listed in self._listed.items():
             if sys.modules.get(name) is listed:
                 del sys.modules[name]

@@ -59,6 +59,7 @@ class Packer(pickle.Pickler):
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.trail: list[Variable] = []  # the variables that lead to the object being pickled
         self.values: list[Any] = []  # of all the variables so far
+        self.files: set[str] = set()  # that the copied code is from
         self.referred: set[str] = set()  # the modules that unpickling imports
         self.imported_later: set[str] = set()  # and those that its functions import as they run
         self._by_name = functools.cache(lambda name: origins.is_library(name) or imported(name))
@@ -91,7 +92,7 @@ class Packer(pickle.Pickler):
             return reducer
         if kind in _SIMPLE_REDUCERS:
             return _SIMPLE_REDUCERS[kind]
-        if kind.__reduce__ is not object.__reduce__ and not origins.is_library(kind.__module__):
+        if isinstance(kind.__reduce__, FunctionType) and not origins.is_library(kind.__module__):
             return self._self_reducing
         fixtures = self._fixtures(kind)
         odd = None
@@ -131,6 +132,7 @@ class Packer(pickle.Pickler):
         self.trail.pop()
 
     def _code(self, code: CodeType) -> Reduction:
+        self.files.add(code.co_filename)
         return rebuild.code, (self.aside(marshal.dumps(code), bytecode.essence(code)),)
 
     def _sentinel(self, sentinel: object) -> Reduction:

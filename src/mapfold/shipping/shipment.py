@@ -21,4 +21,5 @@ class Shipped(Struct, frozen=True):
     asides: tuple[bytes | str | None, ...] = ()  # what the payload refers to but the fingerprint leaves out
     tokens: tuple[str, ...] = ()  # of the classes and sentinels that it defines
     modules: tuple[ModuleCode, ...] = ()
+    texts: tuple[tuple[str, str], ...] = ()  # the path and source of each file that its code is from
     libraries: tuple[str, ...] = ()  # the installed packages that loading it imports

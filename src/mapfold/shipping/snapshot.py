@@ -2,6 +2,7 @@
 
 import gc
 import io
+import linecache
 import pickle
 import sys
 from _blake2 import blake2b
@@ -15,6 +16,7 @@ from mapfold.shipping.packer import Call, MustImport, Packer
 from mapfold.shipping.shipment import Shipped
 from mapfold.shipping.sources import Sources
 
+_LONGEST_TEXT = 1 << 18
 _SET_OPCODES = (pickle.EMPTY_SET + pickle.MEMOIZE + pickle.MARK, pickle.FROZENSET + pickle.MEMOIZE)
 
 
@@ -99,7 +101,8 @@ def take(obj: object, what: str, sources: Sources | None = None) -> Shipped:
         repr((sys.version_info[:2], hashed.essences, sorted(map(origins.stamp, stamped)))).encode()
     )
     asides, modules = tuple(packer.asides), tuple(sources.modules.values())
-    contents.update(pickle.dumps((asides, modules)))
+    texts = _texts(packer.files.union(module.path for module in modules if module.path))
+    contents.update(pickle.dumps((asides, modules, texts)))
     name = getattr(obj, "__name__", None)
     return Shipped(
         contents.hexdigest(),
@@ -109,8 +112,17 @@ def take(obj: object, what: str, sources: Sources | None = None) -> Shipped:
         asides,
         tuple(packer.tokens),
         modules,
+        texts,
         tuple(sorted(packages)),
     )
+
+
+def _texts(paths: set[str]) -> tuple[tuple[str, str], ...]:
+    """For tracebacks, since a notebook's cells are in no file, and a cluster's nodes lack the user's."""
+    for path in paths:
+        linecache.checkcache(path)
+    texts = [(path, "".join(linecache.getlines(path))) for path in sorted(paths)]
+    return tuple((path, text) for path, text in texts if 0 < len(text) <= _LONGEST_TEXT)
 
 
 def take_classes(shipments: Iterable[Shipped]) -> Shipped | None:
