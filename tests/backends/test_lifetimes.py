@@ -84,3 +84,17 @@ def test_many_workers_asked_for_with_few_descriptors():
         print(sum(mf.items(range(40)).collect(workers=40, memory="64GB", split_size=1)))
     """
     assert run(script) == "780\n"
+
+
+def test_a_worker_closes_the_job_s_files_before_the_program_ends(tmp_path):
+    script = f"""if True:
+        import time, mapfold as mf
+        class Log:
+            def __del__(self):
+                time.sleep(0.2)
+                open({str(tmp_path / "closed")!r}, "w").close()
+        log = mf.per_worker(Log)
+        mf.items([0]).map(lambda _: bool(log())).collect(workers=1)
+    """
+    run(script)
+    assert (tmp_path / "closed").exists()

@@ -100,6 +100,22 @@ def test_a_job_takes_only_the_cpus_that_are_free(cluster):
         ray.util.remove_placement_group(others)
 
 
+def test_a_backup_overtakes_a_slow_attempt(cluster):
+    def mapper(n):
+        time.sleep(600 if (n, mf.context().attempt) == (0, 0) else 0.05)
+        return n
+
+    assert mf.items(range(8)).map(mapper).collect(cluster=cluster.address, split_size=16) == list(range(8))
+
+
+def test_records_that_crash_or_hang_are_skipped(cluster):
+    def mapper(n):
+        return os.abort() if n == 1 else time.sleep(600) if n == 2 else n
+
+    job = mf.items(range(4)).map(mapper)
+    assert job.collect(cluster=cluster.address, skip_bad_records=2, timeout=1, speculate=False) == [0, 3]
+
+
 def test_materialized_records_stay_on_the_nodes_while_they_are_referred_to(cluster):
     from mapfold.backends.cluster.session import LINGER
 
@@ -114,7 +130,8 @@ def test_materialized_records_stay_on_the_nodes_while_they_are_referred_to(clust
     assert not cluster.files()
 
 
-def test_a_killed_driver_leaves_only_what_resume_uses(cluster, tmp_path):
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
+def test_a_killed_driver_leaves_only_what_resume_uses(number, cluster, tmp_path):
     script = f"""if True:
         import os, sys, time, mapfold as mf
         def reducer(key, values):
@@ -131,7 +148,7 @@ def test_a_killed_driver_leaves_only_what_resume_uses(cluster, tmp_path):
         try:
             wait_for((tmp_path / "reducing").exists)
         finally:
-            driver.send_signal(signal.SIGKILL)
+            driver.send_signal(number)
     wait_for(lambda: is_deserted(cluster), 15)
     wait_for(lambda: len({name.partition("-")[0] for name in cluster.files()}) == 1, 5)  # one run's files
     (tmp_path / "hold").unlink()

@@ -157,6 +157,7 @@ class Crew:
                 if message == Ready(self._assignment.token):
                     worker.printed(whole_lines=False)
                     worker.ready, worker.unfinished_line, self._failed_starts = True, "", 0
+                    worker.process.used = True
                     events.append(WorkerJoined(worker.name, self._assignment.node, self._hosts))
             elif isinstance(message, Fetch):
                 self._fetch(worker.name, message.ranges)

@@ -110,7 +110,6 @@ def acquire(environment: dict[str, str]) -> Process:
 
 
 def release(process: Process) -> None:
-    process.used = True
     _idle.append(process)
 
 
@@ -135,6 +134,21 @@ def stop(processes: list[Process]) -> None:
         process.wait()
 
 
+def _dismiss_all() -> None:
+    """A worker may still be letting go of the last job's objects, such as files with unwritten data."""
+    finishing = [process for process in _idle if process.used]
+    try:
+        for process in finishing:
+            process.channel.close()
+        for process in finishing:
+            process.lifeline.settimeout(1)
+            process.lifeline.recv(1)
+    except OSError:
+        pass
+    finally:
+        stop(_idle)
+
+
 def _forget_after_fork() -> None:
     _idle.clear()
     for process in list(_running):
@@ -142,4 +156,4 @@ def _forget_after_fork() -> None:
 
 
 os.register_at_fork(after_in_child=_forget_after_fork)
-atexit.register(lambda: trim(0))
+atexit.register(_dismiss_all)

@@ -59,7 +59,7 @@ def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
         gc.freeze()
         gc.enable()
         while _serve_job(channel, note):
-            _free_memory()
+            pass
     except BaseException:
         import traceback
 
@@ -93,7 +93,10 @@ def _serve_job(channel: _Channel, note: mmap.mmap) -> bool:
             with suppress(Exception):  # user code may have closed or replaced it
                 stream.flush()
         channel.send(ending)
-    return host.leave()
+    del job  # with its side data
+    fit = host.leave()
+    _free_memory()
+    return fit
 
 
 def _text_stream(descriptor: int) -> TextIO:

@@ -66,7 +66,8 @@ class Host:
         cargo.watchers.remove(self._list_copies)
         cargo.begin_job(())
         linecache.clearcache()
-        for name, listed in self._listed.items():
+        while self._listed:
+            name, listed = self._listed.popitem()
             if sys.modules.get(name) is listed:
                 del sys.modules[name]
         sys.modules["__main__"] = self._before["__main__"]

@@ -10,6 +10,7 @@ import __future__
 
 import ast
 import copy
+import linecache
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
@@ -85,11 +86,11 @@ def _definition(original: CodeType, path: str) -> ast.FunctionDef | None:
     if names & _INTROSPECTION or any(name.startswith(PREFIX) or "__" in name for name in names):
         return None
     try:
-        with open(path, "rb") as file, warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(file.read(_LARGEST_SOURCE))
+        with warnings.catch_warnings(action="ignore"):
+            tree = ast.parse("".join(linecache.getlines(path))[:_LARGEST_SOURCE])
             if original not in _codes(compile(tree, path, "exec", dont_inherit=True)):
                 return None
-    except (OSError, SyntaxError, ValueError, RecursionError):
+    except (SyntaxError, ValueError, RecursionError):
         return None
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name == original.co_name:

@@ -15,6 +15,7 @@ from mapfold.backends.cluster.orders import machine_of
 from mapfold.backends.cluster.shift import Shift
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.protocol import Attempt, RunRef
+from mapfold.shuffle.heap import keep_freed_memory
 from mapfold.shuffle.runfile import Range, RunLost, read_local
 from mapfold.version import __version__
 
@@ -76,6 +77,7 @@ class Agent:
 
     def __init__(self, address: str) -> None:
         launcher.prestart()
+        keep_freed_memory(READERS * _CALL_SIZE)
         self._address = address
         self._shifts: dict[str, Shift] = {}
         self._stored: dict[str, scratch.NodeFolder] = {}  # the folders of materialized datasets
@@ -90,23 +92,30 @@ class Agent:
             )
         self._shifts[run] = Shift(node, self._address, pickle.loads(briefing), job, self._fetch)
 
+    # A call may overtake an earlier one, so each of these can arrive after its run has ended.
+
     def grow(self, run: str, size: int) -> None:
-        self._shifts[run].grow(size)
+        if shift := self._shifts.get(run):
+            shift.grow(size)
 
     def launch(
         self, run: str, worker: str, attempt: Attempt, task: list[bytes], peers: dict[str, str]
     ) -> None:
         self._peers.update(peers)
-        self._shifts[run].order(lambda crew: crew.launch(worker, attempt, task))
+        if shift := self._shifts.get(run):
+            shift.order(lambda crew: crew.launch(worker, attempt, task))
 
     def kill(self, run: str, worker: str) -> None:
-        self._shifts[run].order(lambda crew: crew.kill(worker))
+        if shift := self._shifts.get(run):
+            shift.order(lambda crew: crew.kill(worker))
 
     def answer(self, run: str, worker: str, chunks: list[bytes]) -> None:
-        self._shifts[run].answer(worker, chunks)
+        if shift := self._shifts.get(run):
+            shift.answer(worker, chunks)
 
     def news(self, run: str) -> bytes:
-        return self._shifts[run].news()
+        shift = self._shifts.get(run)
+        return shift.news() if shift else b""
 
     def end(self, run: str, keep: bool, resumable: bool) -> int:
         """Returns the bytes kept."""
