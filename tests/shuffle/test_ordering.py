@@ -84,6 +84,8 @@ def test_a_hash_depends_on_the_string_alone():
 
 @pytest.mark.parametrize("pattern", ["%d", "user-%012d", "https://example.org/a/long/shared/prefix/%d/page"])
 def test_hashes_spread_similar_keys_evenly(pattern):
-    sizes = np.bincount(hashes(Strings.of([(pattern % n).encode() for n in range(64_000)])) >> np.uint64(26))
+    sizes = np.bincount(
+        hashes(Strings.of([(pattern % n).encode() for n in range(64_000)])).astype(np.int64) >> 26
+    )
     assert sizes.min() > 850
     assert sizes.max() < 1150

@@ -1,7 +1,6 @@
 """The map side: pairs gather in a buffer, which is sorted, combined and spilled into the task's run file."""
 
 from collections.abc import Callable, Sequence
-from os.path import commonprefix
 
 import numpy as np
 
@@ -18,6 +17,11 @@ from mapfold.shuffle.strings import Ints
 _LONGEST_SAMPLE = 1024
 
 Combine = Callable[[Groups, Grouping], Groups]  # gives the groups in key order, with fewer values
+
+
+def _shared_length(a: bytes, b: bytes) -> int:
+    size = min(len(a), len(b))
+    return size - ((int.from_bytes(a[:size]) ^ int.from_bytes(b[:size])).bit_length() + 7) // 8
 
 
 class BlockWriter:
@@ -43,7 +47,7 @@ class BlockWriter:
             if number and owners[number] != owners[number - 1]:
                 self._last_form = b""
             first = forms[2 * number]
-            floor = first[: len(commonprefix([self._last_form, first])) + 1]  # noqa: RUF071
+            floor = first[: _shared_length(self._last_form, first) + 1]
             block = groups.slice_values(start, stop)
             self._run.add(
                 block.pack(), owners[number], self._spill, floor, self._rows + start, block.weight()

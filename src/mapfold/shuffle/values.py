@@ -4,6 +4,7 @@ used."""
 import heapq
 import marshal
 import os
+import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice
@@ -23,6 +24,17 @@ from mapfold.shuffle.strings import offsets_of
 _OBJECT_OVERHEAD = 32
 _SORT_FAN_IN = 16
 _WINDOWS = 16  # indexing decodes this fraction of a piece at a time, and keeps this many
+
+
+class _Values(tuple[Any, ...]):
+    """From 3.15, a loop over a plain tuple makes no iterator, by which a slow reducer could be seen to
+    move."""
+
+    __slots__ = ()
+    stands_for_tuple = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (list(self),)
 
 
 class LargeValues(Sequence[Any]):
@@ -227,4 +239,5 @@ class Feeder:
                 yield batch, [large._give()]
             else:
                 values, starts = tuple(batch.values.objects()), batch.starts.tolist()
-                yield batch, map(values.__getitem__, map(slice, starts, starts[1:]))
+                slices = map(values.__getitem__, map(slice, starts, starts[1:]))
+                yield batch, map(_Values, slices) if sys.version_info >= (3, 15) else slices
