@@ -119,7 +119,11 @@ def test_clear_cases(tmp_path, text, expected):
         ("Report\n" + CLEAN.replace(",", ";"), r"line 1 .*skip_lines=", {"skip_lines": 1}),
         ("Report, May\n" + CLEAN.replace(",", ";"), r"line 1 .*skip_lines=", {"skip_lines": 1}),
         ("Report,\n" + CLEAN, r"skip_lines=", {"skip_lines": 1}),
-        (CLEAN.replace("note", "name"), r"line 1 .*2 columns named 'name'.*names=", {"names": list(ROWS[0])}),
+        (
+            CLEAN.replace("note", "name"),
+            r"line 1 .*2 columns named 'name'.*skip_lines=1, names=",
+            {"skip_lines": 1, "names": list(ROWS[0])},
+        ),
         (CLEAN.encode("utf-16"), r"is UTF-16.*encoding=", {"encoding": "utf-16"}),
         (CLEAN.replace(",", "\t").encode("utf-16"), r"is UTF-16.*encoding=", {"encoding": "utf-16"}),
     ],

@@ -67,9 +67,7 @@ def _parser() -> argparse.ArgumentParser:
         help="for csv (default: found from the header)",
     )
     reading.add_argument("--skip-lines", type=int, metavar="N", help="for csv: lines above the header")
-    reading.add_argument(
-        "--names", type=_names, metavar="A,B", help="for csv: in place of the header's names"
-    )
+    reading.add_argument("--names", type=_names, metavar="A,B", help="for csv with no header")
     reading.add_argument("--columns", type=_names, metavar="A,B", help="for parquet")
     reading.add_argument("--record-size", type=int, metavar="BYTES", help="for binary")
     reading.add_argument(

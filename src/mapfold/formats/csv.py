@@ -33,6 +33,8 @@ class Layout(Struct, frozen=True):
 
 
 class CsvSource(LineSource):
+    _decodes = True
+
     def __init__(
         self,
         paths: Paths,
@@ -80,7 +82,10 @@ class CsvSource(LineSource):
         return DataError(f"{path}, {self.locate(path, position)}: {why}")
 
     def _layout(self, reader: LineReader, path: str) -> Layout | None:
-        """Read through the header. None if the file has no rows at all."""
+        """Read through the header, if there is one. None if the file has no rows at all."""
+        first = reader.take(1)
+        self.refuse_utf16(first, path)
+        reader.give_back(first)
         for _ in range(self._skip_lines):
             if not reader.take(reader.offset + 1):
                 return None
@@ -95,25 +100,20 @@ class CsvSource(LineSource):
         try:
             delimiter = delimiter or find_separator(top.decode(self._encoding, "replace"))
             rules = quoting(delimiter.encode(self._encoding))
+            if self._names:
+                return Layout(delimiter, rules, self._names, len(self._names), reader.offset)
             for offset, rows in rules.chunks(reader, TO_THE_END, MAX_RECORD):
                 for position, raw in rules.split(rows, offset):
                     header = self._cells(raw, delimiter, path, position)
                     if not is_blank(header):
                         body = position + len(raw)
                         reader.give_back(rows[body - offset :])
-                        return Layout(delimiter, rules, self._names_for(header), len(header), body)
+                        return Layout(delimiter, rules, check_names(header), len(header), body)
         except UnicodeDecodeError as error:
-            raise self._fault(path, position, self.undecodable(error, path, position)) from None
+            raise self._fault(path, position, self.undecodable(error)) from None
         except Unclear as error:
             raise self._fault(path, position, str(error)) from None
         return None
-
-    def _names_for(self, header: list[str]) -> tuple[str, ...]:
-        if self._names is None:
-            return check_names(header)
-        if len(self._names) > len(header) or "".join(header[len(self._names) :]).strip():
-            raise Unclear(f"the header has {len(header)} columns, and names= has {len(self._names)}")
-        return self._names
 
     def _first_row(self, piece: Piece, data: IO[bytes], layout: Layout, limit: int) -> LineReader:
         """A reader at the first row that starts in the piece, or past the piece if none does."""
@@ -173,8 +173,9 @@ class CsvSource(LineSource):
     def _record(self, path: str, layout: Layout, raw: bytes, position: int) -> dict[str, str]:
         row = _trimmed(self._cells(raw, layout.delimiter, path, position), layout)
         if len(row) != len(layout.names):
+            header = "names=" if self._names else "the header"
             raise ValueError(
-                f"the row has {len(row)} fields and the header has {len(layout.names)}, "
+                f"the row has {len(row)} fields and {header} has {len(layout.names)}, "
                 f"cut at {layout.delimiter!r}: mend the row or drop it with skip_bad_records=, "
                 f"name another separator with delimiter=, or {TITLE_ADVICE}"
             )

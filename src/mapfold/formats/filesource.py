@@ -209,11 +209,14 @@ class ParsedFiles(FileSource):
         Progress is judged by how far the file has been read, unless `Block.done` gives a share of the piece.
         """
 
+    def unpacked(self, stored: IO[bytes], path: str) -> IO[bytes]:
+        return contents(stored, path)
+
     def blocks(self, split: Split) -> Iterator[Block | BadRecord]:
         total, before = max(1, self.size_of(split)), 0
         for piece in split:
             size = piece.size
-            with open_stored(piece.file, piece.end) as stored, contents(stored, piece.file.path) as data:
+            with open_stored(piece.file, piece.end) as stored, self.unpacked(stored, piece.file.path) as data:
                 for block in self.parse(piece, data):
                     if isinstance(block, Block):
                         read = size * block.done or stored.tell() - piece.start

@@ -61,5 +61,5 @@ def check_names(header: list[str]) -> tuple[str, ...]:
         fault = (
             f"the header has {count} columns named {name!r:.80}" if name else f"{count} columns have no name"
         )
-        raise Unclear(f"{fault}: give each its own with names=[...], or {TITLE_ADVICE}")
+        raise Unclear(f"{fault}: replace the header with skip_lines=1, names=[...], or {TITLE_ADVICE}")
     return tuple(names)

@@ -15,6 +15,7 @@ from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_eac
 from mapfold.formats.filesource import TO_THE_END, Piece
 from mapfold.formats.lines import BOM, LineSource, line_starts
 from mapfold.formats.paths import InputFile, Paths
+from mapfold.formats.rows import plain_numpy
 
 _decode = msgspec.json.Decoder().decode
 _ONE_DOCUMENT = (
@@ -48,6 +49,7 @@ def _positions(lines: bytes, offset: int) -> list[int]:
 
 class JsonlSource(LineSource):
     encoding_advice = "JSONL must be UTF-8; for another use mf.text(paths, encoding=...).map(json.loads)"
+    _decodes = True
 
     def __init__(self, paths: Paths, split: bool = True) -> None:
         super().__init__(paths, "utf-8", split)
@@ -89,7 +91,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
     if type(value).__module__ == "numpy":
-        return value.tolist()
+        return plain_numpy(value)
     raise TypeError(f"JSON has no form for {type(value).__name__}")
 
 

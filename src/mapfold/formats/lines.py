@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -17,6 +18,7 @@ BOM = codecs.BOM_UTF8
 _WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 # In these, a byte below 128 is always its ASCII character, so a file can be cut without decoding it.
 _BYTEWISE = ("utf-8", "ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman", "euc_jp")
+_ARCHIVE = re.compile(r"\.(zip|7z|t[gx]z|tbz2?|tar(\.(gz|bz2|xz|zst))?)\Z", re.IGNORECASE)
 _FARTHEST_COUNT = 1 << 30  # beyond this, counting lines would hold up the report of a failure
 
 
@@ -128,6 +130,7 @@ class LineSource(ParsedFiles):
     """A source of files that are made of lines."""
 
     encoding_advice = 'set encoding= to the file\'s encoding, such as "cp1252" or "utf-16"'
+    _decodes = False  # a source of raw bytes passes any file through
 
     def __init__(self, paths: Paths, encoding: str, split: bool) -> None:
         super().__init__(paths, split)
@@ -142,6 +145,14 @@ class LineSource(ParsedFiles):
     def can_cut(self, file: InputFile) -> bool:
         return not self._recoded_from and super().can_cut(file)
 
+    def unpacked(self, stored: IO[bytes], path: str) -> IO[bytes]:
+        if self._decodes and _ARCHIVE.search(path):  # a tar's headers would pass for text
+            raise DataError(
+                f"{path} is an archive of files, not lines: unpack it, "
+                "or read it with mf.files and Python's tarfile or zipfile"
+            )
+        return super().unpacked(stored, path)
+
     def bytewise(self, data: IO[bytes], path: str) -> IO[bytes]:
         return _AsUtf8(data, self._recoded_from, path) if self._recoded_from else data  # type: ignore[return-value]
 
@@ -149,12 +160,16 @@ class LineSource(ParsedFiles):
         """The piece's lines, a block at a time, and where each block starts."""
         reader = LineReader.of_piece(piece, self.bytewise(data, piece.file.path))
         while lines := reader.take(piece.end):
-            yield reader.offset - len(lines), lines
+            if not (offset := reader.offset - len(lines)):
+                self.refuse_utf16(lines, piece.file.path)
+            yield offset, lines
 
-    def undecodable(self, error: UnicodeDecodeError, path: str, position: int) -> str:
-        """Why a record does not decode. Raises where no record of the file can be trusted."""
-        if position == 0 and error.object.startswith(_WIDE_BOMS):
+    def refuse_utf16(self, top: bytes, path: str) -> None:
+        """In a one-byte encoding it would decode without an error, into nonsense."""
+        if self._decodes and top.startswith(_WIDE_BOMS):
             raise DataError(f"{path}, line 1, is UTF-16 and not {self._encoding}: {self.encoding_advice}")
+
+    def undecodable(self, error: UnicodeDecodeError) -> str:
         return f"byte 0x{error.object[error.start]:02X} is not valid {self._encoding}: {self.encoding_advice}"
 
     def one_by_one(
@@ -171,8 +186,7 @@ class LineSource(ParsedFiles):
                 if good:
                     yield Block(good, path, partial(list, positions))
                     good, positions = [], []
-                undecodable = isinstance(error, UnicodeDecodeError)
-                why = self.undecodable(error, path, position) if undecodable else str(error)  # type: ignore[arg-type]
+                why = self.undecodable(error) if isinstance(error, UnicodeDecodeError) else str(error)
                 start = raw[:200].rstrip(b"\r\n").decode(self._encoding, "backslashreplace")
                 yield BadRecord(why, path, position, start)
         if good:

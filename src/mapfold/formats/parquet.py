@@ -9,10 +9,12 @@ from typing import IO, Any
 
 from mapfold.errors import DataError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, Block
+from mapfold.formats.compression import codec_of
 from mapfold.formats.filesource import EXPANSION, TO_THE_END, ParsedFiles, Piece
 from mapfold.formats.paths import InputFile, Paths
 from mapfold.formats.rows import column_names, dict_maker
 
+_MAGIC = b"PAR1"
 _MOST_ROWS = 2048  # in a block
 # Tasks may share a row group, so that a file of one still uses several cores. Each must decode the rows
 # before its own, which is why there are few places to cut.
@@ -49,6 +51,15 @@ class ParquetSource(ParsedFiles):
     def weight(self, file: InputFile) -> int:
         return max(1, file.size * EXPANSION)
 
+    def unpacked(self, stored: IO[bytes], path: str) -> IO[bytes]:
+        """In a name such as pandas's `df.parquet.gzip`, the suffix tells of the compression inside."""
+        if codec_of(path):
+            bare = stored.read(len(_MAGIC)) == _MAGIC
+            stored.seek(0)
+            if bare:
+                return stored
+        return super().unpacked(stored, path)
+
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block]:
         import pyarrow as pa
         import pyarrow.parquet as pq
@@ -57,7 +68,11 @@ class ParquetSource(ParsedFiles):
             return
         try:
             file = pq.ParquetFile(
-                data, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+                data,
+                buffer_size=1 << 20,
+                pre_buffer=False,
+                page_checksum_verification=True,
+                coerce_int96_timestamp_unit="us",  # as nanoseconds, Spark's year 9999 wraps round to 1816
             )
             yield from self._blocks(piece, file)
         except (pa.ArrowException, OSError) as error:

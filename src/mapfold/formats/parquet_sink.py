@@ -15,6 +15,7 @@ from pyarrow import types
 
 from mapfold.errors import DataError, UsageError
 from mapfold.formats.base import Sink, short
+from mapfold.formats.rows import plain_numpy
 
 CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4")
 _BATCH_BYTES = 1 << 20
@@ -73,7 +74,10 @@ def _copier(field: Any) -> Copier:
         if type(value) in as_they_are:
             return value
         if isinstance(value, np.generic | np.ndarray):
-            value = value.tolist()
+            try:
+                value = plain_numpy(value)
+            except ValueError as error:
+                raise DataError(f"{_misfit(value, field)}: {error}") from None
         elif isinstance(value, bytearray | memoryview):
             value = bytes(value)
         narrowed = isinstance(value, bool | datetime) and not {bool, datetime, object} & set(accepted)

@@ -5,6 +5,7 @@ import posixpath
 import re
 import stat
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
 from msgspec import Struct
 
@@ -132,15 +133,35 @@ def _matches(pattern: str) -> list[str]:
     """A name that exists stands for itself, brackets and all; so do the folders that lead to a wildcard."""
     if os.path.lexists(pattern) or not WILDCARD.search(pattern):
         return [pattern]
-    from glob import glob
-
     root = os.path.dirname(pattern)
     while not os.path.isdir(root):
         root = os.path.dirname(root)
-    names = glob(os.path.relpath(pattern, root), root_dir=root, recursive=True)
-    if not names:
+    below = re.sub(
+        r"(?<![^/])\*\*(/\*\*(?![^/]))*(/\*\Z)?", "**", os.path.relpath(pattern, root)
+    )  # all alike
+    if not (found := list(_glob(root, below.split("/"), ()))):
         raise no_match(pattern)
-    return [os.path.join(root, name).rstrip("/") for name in names]
+    return found
+
+
+def _glob(folder: str, parts: list[str], above: tuple[tuple[int, int], ...]) -> Iterator[str]:
+    """The library's own `**` goes round and round a link back to an outer folder."""
+    from glob import glob
+
+    status, (part, *rest) = os.stat(folder), parts
+    if part == "**":
+        if (identity := (status.st_dev, status.st_ino)) in above:
+            return
+        above = (*above, identity)
+        # At the end it gives only files: its folders are entered below.
+        yield from (_glob(folder, rest, ()) if rest else filterfalse(os.path.isdir, _glob(folder, ["*"], ())))
+        part, rest = "*", parts
+    for name in glob(part + "/" * bool(rest), root_dir=folder):
+        path = os.path.join(folder, name.rstrip("/"))
+        if rest:
+            yield from _glob(path, rest, above)
+        else:
+            yield path
 
 
 def _walk(path: str, above: tuple[tuple[int, int], ...]) -> Iterator[InputFile]:

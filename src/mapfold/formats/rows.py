@@ -1,4 +1,4 @@
-"""Rows of values into dicts."""
+"""Rows of values into dicts, and NumPy values into plain ones."""
 
 from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
@@ -9,6 +9,17 @@ from mapfold.errors import UsageError
 _WIDEST_DISPLAY = 15  # Python builds a wider dict display in several steps, and it gains nothing
 
 DictMaker = Callable[[Iterable[Sequence[Any]]], list[dict[str, Any]]]
+
+
+def plain_numpy(value: Any) -> Any:
+    """A NumPy scalar or array in Python's own types."""
+    # Times finer than Python's would come out as bare integers.
+    if value.dtype.kind in "mM" and value.dtype.str.endswith(("ns]", "ps]", "fs]", "as]")):
+        rounded = value.astype(f"{value.dtype.kind}8[us]")
+        if ((rounded != value) & (value == value)).any():  # NaT equals nothing
+            raise ValueError("it has parts of a microsecond")
+        value = rounded
+    return value.tolist()
 
 
 def column_names(option: str, names: object) -> tuple[str, ...] | None:

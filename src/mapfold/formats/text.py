@@ -20,14 +20,14 @@ class TextSource(LineSource):
 
     def __init__(self, paths: Paths, encoding: str | None = "utf-8", split: bool = True) -> None:
         super().__init__(paths, "utf-8" if encoding is None else encoding, split)
-        self._as_bytes = encoding is None
+        self._decodes = encoding is not None
 
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
         path = piece.file.path
         for offset, lines in self.chunks(piece, data):
             body = lines if offset else lines.removeprefix(BOM)
             try:
-                records = body.splitlines() if self._as_bytes else split_lines(body.decode(self._encoding))
+                records = split_lines(body.decode(self._encoding)) if self._decodes else body.splitlines()
             except UnicodeDecodeError:
                 numbered = zip(line_starts(lines, offset), body.splitlines(), strict=True)
                 yield from self.one_by_one(path, numbered, lambda line, _: line.decode(self._encoding))
@@ -92,12 +92,17 @@ def _spread_in_bulk(columns: list[tuple[Any, ...]]) -> bytes | None:
     return None
 
 
+def _is_array(value: Any) -> bool:
+    """`str` would round an array's numbers, and leave out the middle of a long one."""
+    return type(value).__module__ == "numpy" and bool(getattr(value, "ndim", 0))
+
+
 def _fields(value: Any) -> list[bytes]:
     if isinstance(value, tuple):
         return [field for item in value for field in _fields(item)]
     if isinstance(value, bytes | bytearray):
         return [bytes(value)]
-    if isinstance(value, list | dict):
+    if isinstance(value, list | dict) or _is_array(value):
         from mapfold.formats.jsonl import to_json
 
         return [to_json(value)]
