@@ -89,3 +89,23 @@ def test_a_planted_staging_folder_is_not_followed(tmp_path):
     with pytest.raises(UsageError, match="is a link"):
         opened(tmp_path / "out")
     assert mine.exists()
+
+
+def test_new_data_is_as_private_as_the_output_that_it_replaces(tmp_path):
+    out = tmp_path / "out"
+    finish(opened(out), "old")
+    group = 4321 if os.geteuid() == 0 else max(os.getgroups(), default=os.getegid())
+    os.chown(out, -1, group)
+    out.chmod(0o750)
+    destination = opened(out, overwrite=True)
+    staged = os.stat(os.path.dirname(destination.staged("part")))
+    finish(destination, "new")
+    assert [(status.st_mode & 0o777, status.st_gid) for status in (staged, out.stat())] == [
+        (0o750, group)
+    ] * 2
+
+
+def test_too_long_a_name_is_refused_before_any_work(tmp_path):
+    with pytest.raises(UsageError, match="name too long"):
+        opened(tmp_path / ("n" * 300))
+    assert not os.listdir(tmp_path)

@@ -43,7 +43,11 @@ class LocalFolder(RenamedFolder):
         os.unlink(path)
 
     def _names(self) -> list[str] | None:
-        if not os.path.lexists(self.path):
+        try:
+            os.lstat(
+                self.path
+            )  # any other error, such as too long a name, would otherwise wait for the commit
+        except FileNotFoundError:
             return None
         if not os.path.isdir(self.path):
             raise self._not_a_folder()
@@ -118,8 +122,25 @@ class LocalFolder(RenamedFolder):
     def _rename(self, path: str, target: str) -> None:
         os.rename(path, target)
 
+    def _prepare(self) -> None:
+        super()._prepare()
+        if os.path.exists(self.path):
+            self._guard_like_the_output(self._parts)
+
+    def _guard_like_the_output(self, folder: str) -> None:
+        """Nobody may read the new data who may not read the old. The owner must be able to move it."""
+        old = os.stat(self.path)
+        mode = stat.S_IMODE(old.st_mode) | stat.S_IRWXU
+        if os.stat(folder).st_gid != old.st_gid:
+            try:
+                os.chown(folder, -1, old.st_gid)
+            except OSError:  # our own group gets what anybody had
+                mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+        with suppress(PermissionError):  # kept parts may be a colleague's, and some mounts have no modes
+            os.chmod(folder, mode)
+
     def _replace(self) -> None:
-        os.chmod(self._new, stat.S_IMODE(os.stat(self.path).st_mode))  # a private output stays private
+        self._guard_like_the_output(self._new)
         if not _exchange(self._new, self.path):
             super()._replace()
 
