@@ -5,6 +5,7 @@ import functools
 import marshal
 import pickle
 import re
+import struct
 import sys
 import typing
 import weakref
@@ -23,6 +24,7 @@ _MODULE_MACHINERY = {"__builtins__", "__cached__", "__file__", "__loader__", "__
 _LEFT_TO_CLOUDPICKLE = {"builtins", "_io", "abc", "_weakrefset"}  # properties, dict views, open files...
 _REDUCE = methodcaller("__reduce_ex__", pickle.HIGHEST_PROTOCOL)
 _ATOMS = (int, float, str, bytes, ModuleType)
+_IN_ANNOTATIONS = (*_ATOMS, type(int | str))
 
 
 class Call:
@@ -298,11 +300,22 @@ class Packer(pickle.Pickler):
     def _annotated(self, cls: type) -> Iterable[Call]:
         """The globals named in string annotations, which libraries look up in the class's module."""
         namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        texts = [text for text in vars(cls).get("__annotations__", {}).values() if isinstance(text, str)]
+        texts = _quoted_in(vars(cls).get("__annotations__", {}).values())
         for name, *path in (dotted.split(".") for dotted in re.findall(r"[\w.]+", " ".join(texts))):
             value = namespace.get(name)
-            if not self._is_named(namespace) and (callable(value) or isinstance(value, ModuleType)):
+            if not self._is_named(namespace) and (callable(value) or isinstance(value, _IN_ANNOTATIONS)):
                 yield from self._global(namespace, name, [tuple(path)])
+
+
+def _quoted_in(annotations: Iterable[Any]) -> Iterator[str]:
+    """As in `"Row"` and `list["Row"]`. TypedDict, NamedTuple and Optional wrap theirs in a ForwardRef."""
+    for annotation in annotations:
+        if isinstance(annotation, str):
+            yield annotation
+        elif isinstance(annotation, typing.ForwardRef):
+            yield annotation.__forward_arg__
+        elif typing.get_origin(annotation) is not typing.Literal:
+            yield from _quoted_in(typing.get_args(annotation))
 
 
 def _is_instance(binding: Call) -> bool:
@@ -336,6 +349,7 @@ _SIMPLE_REDUCERS: dict[type, Callable[[Any], Reduction]] = {
     ),
     weakref.WeakKeyDictionary: lambda table: (type(table), (), None, None, iter(list(table.items()))),
     weakref.WeakValueDictionary: lambda table: (type(table), (), None, None, iter(list(table.items()))),
+    struct.Struct: lambda layout: (struct.Struct, (layout.format,)),
     typing.TypeVar: _type_variable,
     typing.ParamSpec: _type_variable,
     typing.NewType: lambda new: (typing.NewType, (new.__name__, new.__supertype__)),

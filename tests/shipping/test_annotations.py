@@ -1,0 +1,42 @@
+import subprocess
+import sys
+
+import pytest
+
+SCRIPT = """
+import struct, typing
+from typing import Annotated, Optional
+import msgspec
+import mapfold as mf
+
+LOWEST = 1
+Id = int | str
+LAYOUT = struct.Struct("<h")
+
+class Leaf(msgspec.Struct):
+    n: int
+
+class Row({base}):
+    field: {annotation}
+
+def parse(text):
+    return LAYOUT.pack(len(typing.get_type_hints(Row)))
+
+assert mf.items([""]).map(parse).collect(workers=1) == [b"\\1\\0"]
+"""
+
+
+@pytest.mark.parametrize(
+    ("base", "annotation"),
+    [
+        ("typing.TypedDict", '"Leaf"'),
+        ("typing.NamedTuple", '"Leaf | None"'),
+        ("msgspec.Struct", 'list[Optional["Leaf"]]'),
+        ("msgspec.Struct", '"tuple[Id, Annotated[int, msgspec.Meta(ge=LOWEST)]]"'),
+    ],
+)
+def test_what_a_quoted_annotation_names_is_shipped(tmp_path, base, annotation):
+    script = tmp_path / "script.py"
+    script.write_text(SCRIPT.format(base=base, annotation=annotation))
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
