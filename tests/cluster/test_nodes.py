@@ -56,7 +56,18 @@ def cluster(running_cluster):
 @contextmanager
 def started(folder, source, output, *flags):
     (folder / "job.py").write_text(JOB)
-    command = [sys.executable, "-m", "mapfold", "run", "job.py", source, "-o", output, *flags]
+    command = [
+        sys.executable,
+        "-m",
+        "mapfold",
+        "run",
+        "job.py",
+        source,
+        "-o",
+        output,
+        "--no-progress",
+        *flags,
+    ]
     with subprocess.Popen(command, cwd=folder, stderr=subprocess.PIPE, text=True) as driver:
         try:
             yield driver
