@@ -200,3 +200,97 @@ def test_a_script_may_drive_a_runner_itself(tmp_path):
 def test_a_step_checks_its_parts(given, error):
     with pytest.raises(error):
         MRStep(**given)
+
+
+TALLY = """
+    from mrjob.job import MRJob
+    import parts.seen
+    class Tally(MRJob):
+        lines = []
+        def mapper(self, _, line):
+            import late
+            for kept in (self.lines, parts.seen.lines, late.lines):
+                kept.append(line)
+        def mapper_final(self):
+            import late
+            yield from enumerate(map(len, (self.lines, parts.seen.lines, late.lines)))
+        def reducer(self, key, counts):
+            yield key, [sum(counts), len(parts.seen.lines)]
+"""
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_tasks_share_no_state_through_the_modules_that_a_script_imports(tmp_path, workers):
+    put(tmp_path, {"tally.py": TALLY, "parts/seen.py": "lines = []", "late.py": "lines = []"})
+    ending = "from tally import Tally; Tally.run()"
+    done = written("pass", f"--workers {workers} in.txt in.txt in.txt", tmp_path, ending=ending)
+    assert pairs(done.stdout) == [(0, [9, 0]), (1, [9, 0]), (2, [9, 0])]
+
+
+def test_top_level_code_reads_the_files_of_the_starting_folder(tmp_path):
+    put(tmp_path, {"lists/stop.txt": "two", "mark": "!"})
+    body = """
+        from pathlib import Path
+        stop, mark = open("lists/stop.txt").read(), Path("mark").resolve().read_text()
+        def mapper(self, _, line):
+            open("mark", "w").close()
+            if line != self.stop:
+                yield line, self.mark
+    """
+    assert pairs(written(body, "in.txt", tmp_path).stdout) == [("one", "!"), ("six", "!")]
+    assert (tmp_path / "mark").read_text() == "!"
+
+
+def test_a_script_reads_back_pickles_of_its_own_classes(tmp_path):
+    body = """
+        from mrjob.protocol import PickleProtocol as OUTPUT_PROTOCOL
+        class Word(str): pass
+        def mapper(self, _, line):
+            yield 1, self.Word(line)
+    """
+    ending = (
+        "job = Job(); runner = job.make_runner(); runner.run(); "
+        "print([type(word) is Job.Word for _, word in job.parse_output(runner.cat_output())])"
+    )
+    assert written(body, "in.txt", tmp_path, ending=ending).stdout == b"[True, True, True]\n"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "ending", "status", "said"),
+    [
+        ("--help", "Job.run()", 0, "--output-dir"),
+        ("--no-such-switch", "Job.run()", 2, "unrecognized arguments"),
+        ("in.txt", "raise SystemExit(Job.run())", 0, '"six"'),
+        ("in.txt", "raise SystemExit('give a pattern')", 1, "give a pattern"),
+    ],
+)
+def test_a_script_that_exits_does_so_as_under_python(tmp_path, arguments, ending, status, said):
+    body = "def mapper(self, _, line): yield line, 1"
+    done = written(body, f"--workers 0 {arguments}", tmp_path, ending=ending, status=status)
+    assert said in done.stdout.decode() + done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_logging_helpers_and_an_old_switch(tmp_path):
+    body = """
+        import logging
+        from mrjob import parse, util
+        def mapper(self, _, line): yield line, 1
+        def make_runner(self):
+            found = self.parse.parse_s3_uri("s3://b/k/1"), self.parse.is_uri("a"), *self.util.unique("aba")
+            self.logging.getLogger(__name__).info(found)
+            return super().make_runner()
+    """
+    done = written(body, "--workers 0 --no-output in.txt", tmp_path)
+    assert done.stdout == b""
+    assert "(('b', 'k/1'), False, 'a', 'b')" in done.stderr
+
+
+def test_a_task_stays_in_the_folder_that_it_changes_to(tmp_path):
+    body = """
+        import os
+        os.chdir(os.path.dirname(__file__))
+        def mapper_final(self):
+            yield 1, open("in.txt").read()
+    """
+    assert pairs(written(body, "in.txt", tmp_path).stdout)[-1] == (1, "one\ntwo\nsix\n")

@@ -217,3 +217,8 @@ def test_the_driver_loads_no_numpy(tmp_path):
     code = "import sys, mapfold.cli; print(mapfold.cli.main(sys.argv[1:]), 'numpy' in sys.modules)"
     line = "streaming -input in.txt -output out -mapper cat -reducer aggregate -numReduceTasks 0"
     assert run([sys.executable, "-c", code, *line.split()], tmp_path).stdout == b"0 False\n"
+
+
+def test_a_failed_command_with_a_pipe_is_told_that_it_has_no_shell(streaming):
+    with pytest.raises(JobFailed, match="no shell reads the command"):
+        streaming("-mapper 'cat | sort'")

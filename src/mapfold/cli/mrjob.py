@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from contextlib import AbstractContextManager
+from types import ModuleType
 from typing import IO, Any
 
 from mapfold.cli.jobfile import users_code
@@ -71,16 +72,24 @@ class _Command:
         self._runners += 1
         return Runner(job, self._script, settings, options.overwrite, spool)
 
+    def _execute(self, module: ModuleType) -> SystemExit | None:
+        try:
+            script.execute(self._script, module)
+        except SystemExit as ending:  # as after --help or a wrong switch: no failure to report
+            return ending
+        return None
+
     def run(self) -> None:
         script.Session.without_settings, script.Session.make_runner = (
             self._without_settings,
             self._make_runner,
         )
-        path, module = self._script.path, script.new_module(self._script)
+        path, modules = self._script.path, script.Modules(self._script)
         sys.path.insert(0, os.path.dirname(path))
         sys.argv = [path, *self._arguments]
-        with script.listed(module):
-            users_code(lambda: script.execute(self._script, module), os.path.basename(path))
+        with modules.listed():
+            if ending := users_code(lambda: self._execute(modules.main), os.path.basename(path)):
+                raise ending
         if not self._runners:
             raise UsageError(f"{os.path.basename(path)} ran no job: it should end by calling the job's run()")
 

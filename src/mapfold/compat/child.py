@@ -25,6 +25,7 @@ from mapfold.tasks.blocks import BlockTask
 
 _PIPE_SIZE = 1 << 19
 _WORTH_WAKING = 1 << 14
+_SHELL_WORDS = frozenset({"|", "||", "&&", ">", ">>", "<", "2>&1"})
 
 
 class ProgramFailed(MapfoldError):
@@ -65,6 +66,8 @@ def piped(
         ending = f"exited with status {status}" if status > 0 else f"was killed by {_signal_name(-status)}"
         tail = "".join(f"\n  {line}" for line in program.reporter.tail())
         hint = _crlf_hint(_find(program)) if status == 127 else ""
+        if not hint and _SHELL_WORDS.intersection(program.words):
+            hint = ": no shell reads the command, so for a pipe or a redirection write sh -c '...'"
         raise ProgramFailed(f"{program} {ending}{hint}" + (tail and f"\nThe end of its stderr:{tail}"))
 
 

@@ -1,4 +1,4 @@
-"""What jobs import from `mrjob.compat`, `mrjob.util` and `mrjob.py2`."""
+"""What jobs import from `mrjob.compat`, `mrjob.parse`, `mrjob.py2` and `mrjob.util`."""
 
 import os
 import shlex
@@ -29,6 +29,25 @@ def to_unicode(text: bytes | str) -> str:
         return text if isinstance(text, str) else text.decode()
     except UnicodeDecodeError as error:
         return error.object.decode("latin-1")
+
+
+def is_uri(uri: str) -> bool:
+    return "://" in uri and bool(urlparse(uri).scheme)
+
+
+def is_s3_uri(uri: str) -> bool:
+    return urlparse(uri).scheme in ("s3", "s3a", "s3n") and bool(urlparse(uri).netloc)
+
+
+def parse_s3_uri(uri: str) -> tuple[str, str]:
+    """The bucket and the key."""
+    if not is_s3_uri(uri):
+        raise ValueError(f"{uri} is no S3 URL")
+    return urlparse(uri).netloc, urlparse(uri).path[1:]
+
+
+def unique(items: Iterable[Any]) -> Iterator[Any]:
+    return iter(dict.fromkeys(items))
 
 
 def cmd_line(args: Iterable[Any]) -> str:

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, ClassVar, NoReturn, Self
 
-from mapfold.compat.mrjob.conveniences import to_lines
+from mapfold.compat.mrjob.conveniences import log_to_null, log_to_stream, to_lines
 from mapfold.compat.mrjob.protocol import JSONProtocol, RawValueProtocol
 from mapfold.compat.mrjob.script import Launched, Session
 from mapfold.compat.mrjob.step import PARTS, MRStep, SparkStep, stations
@@ -237,7 +237,15 @@ class MRJob:
     def execute(self) -> None:
         self.run_job()
 
+    @classmethod
+    def set_up_logging(cls, quiet: bool = False, verbose: bool = False, stream: Any = None) -> None:
+        for name in ("mrjob", "__main__"):
+            log_to_null(name) if quiet else log_to_stream(name, stream, debug=verbose)
+
     def run_job(self) -> None:
+        # Only if the script logs: the module is slow to load.
+        if "logging" in sys.modules:
+            self.set_up_logging(quiet=self.options.quiet, verbose=self.options.verbose, stream=sys.stderr)
         with self.make_runner() as runner:
             runner.run_and_print()
 

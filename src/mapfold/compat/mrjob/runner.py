@@ -13,7 +13,7 @@ from msgspec import structs
 from mapfold.compat import lines, luggage
 from mapfold.compat.mrjob.job import MRJob
 from mapfold.compat.mrjob.protocol import is_json
-from mapfold.compat.mrjob.script import Script
+from mapfold.compat.mrjob.script import UNGUARDED, Script, users_modules
 from mapfold.compat.mrjob.station import Launch, Station
 from mapfold.compat.mrjob.step import MRStep, stations
 from mapfold.compat.properties import as_environment, current_name, whole_number
@@ -24,7 +24,6 @@ from mapfold.formats.base import BLOCK_SIZE
 from mapfold.formats.filesource import open_stored
 from mapfold.formats.paths import list_files, pin
 from mapfold.settings import resolve
-from mapfold.shipping.origins import is_users_module
 
 _TASK_LOOPS = ("run_mapper", "run_combiner", "run_reducer", "map_pairs", "combine_pairs", "reduce_pairs")
 _ONLY_ON_HADOOP = ("partitioner", "hadoop_input_format", "hadoop_output_format", "libjars")
@@ -152,8 +151,8 @@ class Runner:
         kind = type(self._job)
         if self._job._run_by_script:
             return self._main
-        if kind.__module__ == "__main__":  # what it guards must not run again
-            return structs.replace(self._main, module="__mrjob__", job_class=kind.__name__)
+        if kind.__module__ == "__main__":
+            return structs.replace(self._main, module=UNGUARDED, job_class=kind.__name__)
         with open(path := kind.mr_job_script(), "rb") as file:
             return Script(path, file.read(), kind.__module__, kind.__name__)
 
@@ -175,7 +174,7 @@ class Runner:
                 ]
                 file_options[dest] = names[0] if isinstance(given, str) else names
         archives = [*(options.upload_archives or ()), *job.archives()]
-        modules = [module for name, module in sys.modules.copy().items() if is_users_module(name, module)]
+        modules = users_modules(sorted(sys.modules))
         return Launch(
             self._script(),
             tuple(job._arguments),
@@ -184,7 +183,9 @@ class Runner:
             tuple(map(luggage.name_of, py_files)),
             options.cmdenv or {},
             bool(job.sort_values()),
-            luggage.stamps(sorted(getattr(module, "__file__", None) or "" for module in modules)),
+            os.getcwd(),
+            tuple(modules),
+            luggage.stamps(getattr(module, "__file__", None) or "" for module in modules.values()),
         )
 
     def _stations(self) -> list[Station]:

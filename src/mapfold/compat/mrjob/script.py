@@ -1,7 +1,8 @@
 """Runs a job's script, in the driver and afresh in each task, with `import mrjob` leading to this package."""
 
+import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
 from types import ModuleType
@@ -9,8 +10,12 @@ from typing import Any
 
 from msgspec import Struct
 
+from mapfold.shipping.origins import is_library, is_users_module
+
+UNGUARDED = "__mrjob__"  # the main script's name where what it guards must not run
+_MAIN_NAMES = ("__main__", UNGUARDED)
 _MODULES = {"job": "job", "step": "step", "protocol": "protocol"}
-_MODULES |= dict.fromkeys(("compat", "util", "py2"), "conveniences")
+_MODULES |= dict.fromkeys(("compat", "parse", "py2", "util"), "conveniences")
 
 
 class Script(Struct, frozen=True):
@@ -43,24 +48,40 @@ def stand_in_for_mrjob() -> None:
         setattr(package, name, module)
 
 
-def new_module(script: Script) -> ModuleType:
-    module = ModuleType(script.module)
-    module.__file__ = script.path
-    return module
+def users_modules(names: Iterable[str]) -> dict[str, ModuleType]:
+    """Of these loaded modules, the user's own that can be run a second time."""
+    loaded = {name: sys.modules[name] for name in names if name not in _MAIN_NAMES}
+    return {
+        name: module
+        for name, module in loaded.items()
+        if is_users_module(name, module) and not is_library(name)
+    }
 
 
-@contextmanager
-def listed(module: ModuleType) -> Iterator[None]:
-    """Have the module found by its name, as `pickle` needs."""
-    before = sys.modules.get(name := module.__name__)
-    sys.modules[name] = module
-    try:
-        yield
-    finally:
-        if before:
-            sys.modules[name] = before
-        else:
-            del sys.modules[name]
+class Modules:
+    """A script and the user's modules that it imports. No other task shares their state."""
+
+    def __init__(self, script: Script, hidden: Iterable[str] = ()) -> None:
+        self.main = ModuleType(script.module)
+        self.main.__file__ = script.path
+        self._own = dict.fromkeys(_MAIN_NAMES if script.module in _MAIN_NAMES else [script.module], self.main)
+        self._hidden = set(hidden)
+
+    @contextmanager
+    def listed(self) -> Iterator[None]:
+        """Have them found by name, as `import` and `pickle` need."""
+        others = {
+            name: sys.modules.pop(name) for name in self._hidden.union(self._own) if name in sys.modules
+        }
+        sys.modules.update(self._own)
+        before = set(sys.modules)
+        try:
+            yield
+        finally:
+            self._own |= users_modules(sys.modules.keys() - before)
+            for name in self._own:
+                sys.modules.pop(name, None)
+            sys.modules.update(others)
 
 
 def execute(script: Script, module: ModuleType) -> None:
@@ -68,11 +89,34 @@ def execute(script: Script, module: ModuleType) -> None:
     exec(compile(script.source, script.path, "exec", dont_inherit=True), vars(module))
 
 
-def job_class_of(script: Script, module: ModuleType) -> Any:
-    try:
-        execute(script, module)
-    except Launched as launched:
-        return launched.args[0]
+def job_class_of(script: Script, module: ModuleType, home: str) -> Any:
+    """In a task's folder. `home` is the folder that the job started in."""
+    while True:
+        try:
+            execute(script, module)
+            break
+        except Launched as launched:
+            return launched.args[0]
+        except FileNotFoundError as error:
+            if not _fetch(error.filename, home):
+                raise
     if script.job_class not in vars(module):
         raise LookupError(f"in a task, {script.path} neither defines the job at its top level nor runs it")
     return vars(module)[script.job_class]
+
+
+def _fetch(missing: object, home: str) -> bool:
+    """mrjob's default runner loads a script only at home, so its top level may read the files there.
+
+    A task gets a copy, through which it cannot change the original.
+    """
+    import shutil
+
+    if not isinstance(missing, str) or os.path.lexists(missing):
+        return False
+    path = os.path.relpath(missing)
+    if path.startswith(os.pardir + os.sep) or not os.path.isfile(original := os.path.join(home, path)):
+        return False
+    os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+    shutil.copyfile(original, path)
+    return os.path.exists(missing)

@@ -19,7 +19,9 @@ class Launch(Struct, frozen=True):
     py_files: tuple[str, ...]
     cmdenv: dict[str, str]
     sort_values: bool
-    stamps: tuple[Any, ...]  # of the user's modules that the script imports
+    home: str  # the folder that the job started in
+    modules: tuple[str, ...]  # the user's own that the script imports
+    stamps: tuple[Any, ...]  # of their files
 
 
 class Station(Struct, frozen=True):

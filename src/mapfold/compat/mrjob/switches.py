@@ -63,6 +63,7 @@ def add_switches(parser: argparse.ArgumentParser) -> None:
     add("-r", "--runner", type=_runner, help=f"{', '.join(_RUNNERS)}: each means mapfold")
     add("-o", "--output-dir", metavar="FOLDER", help="a new folder or URL (default: standard output)")
     add("--cat-output", action=argparse.BooleanOptionalAction, help="print the output, even with -o")
+    add("--no-output", dest="cat_output", action="store_false", default=None, help=argparse.SUPPRESS)
     add("-D", "--jobconf", action=_Define, metavar="NAME=VALUE", help="set a job property")
     add("--cmdenv", action=_Define, metavar="NAME=VALUE", help="set a variable for the tasks")
     for kind in ("files", "dirs", "archives"):

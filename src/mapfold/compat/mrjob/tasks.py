@@ -80,10 +80,11 @@ class _InPython:
         self, station: Station, task: BlockTask, folder: str, variables: dict[str, str], reporter: Reporter
     ) -> None:
         self._station, self._task, self._folder, self._variables = station, task, folder, variables
+        self._current_folder = folder
         self._budget = Budget(task.site.memory)
         self._backlog = pairs.Backlog(self._budget.merge // 4, folder)
         launch = station.launch
-        self._module = script.new_module(launch.script)
+        self._modules = script.Modules(launch.script, hidden=launch.modules)
         self._path = [
             os.path.dirname(launch.script.path),
             folder,
@@ -94,7 +95,7 @@ class _InPython:
             options, lambda name, n: task.count(station.counter_prefix + name, n), reporter.set_status
         )
         with self._running():
-            job_class = script.job_class_of(launch.script, self._module)
+            job_class = script.job_class_of(launch.script, self._modules.main, launch.home)
             self._job = job_class.__new__(job_class)
             self._job._task_side = side
             self._job.__init__()
@@ -112,11 +113,12 @@ class _InPython:
         script.Session.make_runner = None
         try:
             with (
-                chdir(self._folder),
-                script.listed(self._module),
+                chdir(self._current_folder),
+                self._modules.listed(),
                 self._task.activity.calling_user(self._task.step) as cursor,
             ):
                 yield cursor
+                self._current_folder = os.getcwd()
         finally:
             self._path = [entry for entry in sys.path if entry not in before[0]]
             sys.path, sys.argv, script.Session.make_runner = before
