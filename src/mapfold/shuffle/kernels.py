@@ -40,6 +40,8 @@ def fold_pairs(fold: str, pairs: Groups, grouping: Grouping) -> Groups | None:
 
 
 def fold_groups(fold: str, groups: Groups) -> Groups | None:
+    if groups.starts is None and fold in ("min", "max"):
+        return groups
     operands = _operands(fold, groups.values)
     if operands is None:
         return None

@@ -26,12 +26,13 @@ def is_plain_tuple(kind: type) -> bool:
 
 def cannot_change(value: Any) -> bool:
     kind = type(value)
-    if kind in _CONTAINERS:
-        return False
+    if kind is tuple or (kind not in _CONTAINERS and is_plain_tuple(kind)):
+        for field in value:  # noqa: SIM110 (a generator would double the cost)
+            if type(field) not in ATOMS and not cannot_change(field):
+                return False
+        return True
     if kind in ATOMS:
         return True
-    if is_plain_tuple(kind):
-        return ATOMS.issuperset(map(type, value)) or all(map(cannot_change, value))
     if kind.__module__ == "numpy" and kind.__name__.startswith(("int", "uint", "float", "bool")):
         ATOMS.add(kind)
         return True

@@ -10,7 +10,7 @@ from types import CellType
 from typing import Any
 
 from mapfold.errors import DataError
-from mapfold.shuffle.snapshots import ATOMS
+from mapfold.shuffle.snapshots import ATOMS, cannot_change
 
 PREFIX = "_mf_"  # of every name in generated code, which may stand inside the user's own function
 
@@ -41,7 +41,7 @@ def is_literal(leaf: str) -> bool:
 def cannot_change_code(name: str) -> str:
     """An expression that is true of the commonest values that need no snapshot."""
     kind = f"_mf_type({name})"
-    return f"({kind} in _mf_atoms or {kind} is _mf_tuple and _mf_flat(_mf_map(_mf_type, {name})))"
+    return f"({kind} in _mf_atoms or {kind} is _mf_tuple and _mf_cannot_change({name}))"
 
 
 def _weight(items: list[Any]) -> int:
@@ -55,8 +55,8 @@ class Outlet(ABC):
         self.count = 0  # records taken from the lanes so far
         self.relieved = False
         self.limit = CellType(16)
-        self.names: dict[str, Any] = {"type": type, "len": len, "tuple": tuple, "map": map}
-        self.names |= {"atoms": ATOMS, "flat": ATOMS.issuperset}
+        self.names: dict[str, Any] = {"type": type, "len": len, "tuple": tuple}
+        self.names |= {"atoms": ATOMS, "cannot_change": cannot_change}
         self._target_bytes = target_bytes
 
     @abstractmethod
