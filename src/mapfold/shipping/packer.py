@@ -300,7 +300,7 @@ class Packer(pickle.Pickler):
     def _annotated(self, cls: type) -> Iterable[Call]:
         """The globals named in string annotations, which libraries look up in the class's module."""
         namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
-        texts = _quoted_in(vars(cls).get("__annotations__", {}).values())
+        texts = _quoted_in(classes.members_of(cls).get("__annotations__", {}).values())
         for name, *path in (dotted.split(".") for dotted in re.findall(r"[\w.]+", " ".join(texts))):
             value = namespace.get(name)
             if not self._is_named(namespace) and (callable(value) or isinstance(value, _IN_ANNOTATIONS)):
