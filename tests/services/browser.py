@@ -36,7 +36,7 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """Fails the test if the page throws, breaks its content policy, opens a dialog or asks for the network."""
+    """Fails the test if the page throws, breaks its content policy, opens a dialog or uses the network."""
     faults = []
     local = ("file:", "data:", "http://127.0.0.1:")
     page = browser.new_page(viewport={"width": 1200, "height": 900})
