@@ -49,6 +49,11 @@ CASES = {
     "no shell": "-input ../odd.txt -mapper 'sed -e s/$/|$HOME*/ -e\"s/a/ \\\\/\"' -numReduceTasks 0",
     "empty reducers": "-input ../one.txt -mapper cat -reducer 'wc -l' -numReduceTasks 4",
     "empty input": "-input ../empty.txt -mapper 'echo made up' -reducer cat",
+    "empty properties": "-D mapred.textoutputformat.separator= -D stream.map.output.field.separator= "
+    "-D stream.reduce.input.field.separator= -D stream.num.map.output.key.fields= "
+    "-input ../prose/a.txt -mapper cat -reducer cat -numReduceTasks 2",
+    "blank separator": "-D mapred.textoutputformat.separator=' ' -input ../table.txt "
+    "-mapper cat -reducer NONE",
     "lazy output": "-input ../one.txt -mapper cat -reducer cat -numReduceTasks 5 -lazyOutput",
     "key of two fields": f"{DOTS.replace('=4', '=2')} -input ../addresses.txt -mapper cat -reducer "
     "'cut -f 1' "

@@ -294,3 +294,47 @@ def test_a_task_stays_in_the_folder_that_it_changes_to(tmp_path):
             yield 1, open("in.txt").read()
     """
     assert pairs(written(body, "in.txt", tmp_path).stdout)[-1] == (1, "one\ntwo\nsix\n")
+
+
+TWO_JOBS = """
+    import os
+    from mrjob.job import MRJob
+    from mrjob.protocol import JSONProtocol
+    class Lengths(MRJob):
+        def mapper(self, _, line): yield len(line), 1
+    class Totals(MRJob):
+        INPUT_PROTOCOL = JSONProtocol
+        def reducer(self, key, counts): yield key, sum(counts)
+    class Firsts(MRJob):
+        def mapper(self, _, line): yield line[0], 1
+    if __name__ == "__main__":
+"""
+
+
+def test_a_script_that_runs_two_jobs_in_turn(tmp_path):
+    put(tmp_path, {"job.py": f"{TWO_JOBS}        Lengths.run(); Firsts.run()", "in.txt": "one"})
+    assert pairs(run([*MAPFOLD, "mrjob", "job.py", "in.txt"], tmp_path).stdout) == [(3, 1), ("o", 1)]
+
+
+def test_one_runner_reads_the_temporary_output_of_another(tmp_path):
+    ending = """
+        with Lengths(["in.txt"]).make_runner() as first:
+            first.run()
+            Totals([folder := first.get_output_dir()]).execute()
+        assert not os.path.exists(folder)
+    """
+    put(tmp_path, {"job.py": TWO_JOBS + ending, "in.txt": "one\ntwo"})
+    assert pairs(run([*MAPFOLD, "mrjob", "--scratch=new", "job.py"], tmp_path).stdout) == [(3, 2)]
+
+
+def test_a_runner_that_is_never_closed_leaves_no_output_behind(tmp_path):
+    ending = "runner = Job().make_runner(); runner.run(); print(runner.get_output_dir(), end='')"
+    done = written("def mapper(self, _, line): yield line, 1", "in.txt", tmp_path, ending=ending)
+    assert done.stdout.endswith(b"/output")
+    assert not Path(done.stdout.decode()).parent.exists()
+
+
+def test_a_reader_that_stops_early_is_no_failure(tmp_path):
+    put(tmp_path, {"job.py": f"{TWO_JOBS}        Firsts.run()", "in.txt": b"one\n" * 100_000})
+    done = run(["sh", "-c", '"$@" | head -n 1', "sh", *MAPFOLD, "mrjob", "job.py", "-q", "in.txt"], tmp_path)
+    assert (done.stdout, done.stderr) == (b'"o"\t1\n', "")

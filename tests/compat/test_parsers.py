@@ -100,7 +100,7 @@ def test_key_options_that_cannot_be_read(options):
             f"{BASE} -D mapred.output.compress=true -D mapred.output.compression.codec=SnappyCodec",
             "SnappyCodec",
         ),
-        (f"{BASE} -D stream.map.output.field.separator=", "cannot be empty"),
+        (f"{BASE} -D stream.map.output.field.separator='\n'", "cannot be a line feed"),
         (f"{BASE} -fs hdfs://elsewhere", "give paths as full URLs"),
         (f"{BASE} -files nowhere.py", "cannot ship nowhere.py"),
         (f"{BASE} -files {__file__}#../up", "give it a plain name"),

@@ -222,3 +222,8 @@ def test_the_driver_loads_no_numpy(tmp_path):
 def test_a_failed_command_with_a_pipe_is_told_that_it_has_no_shell(streaming):
     with pytest.raises(JobFailed, match="no shell reads the command"):
         streaming("-mapper 'cat | sort'")
+
+
+def test_an_empty_property_is_not_set(streaming):
+    line = "-D mapred.textoutputformat.separator= -D mapred.reduce.tasks= -mapper cat"
+    assert streaming(line)[0] == {"part-00000": b"a\t\nb\t\n"}

@@ -72,10 +72,10 @@ class _Command:
         self._runners += 1
         return Runner(job, self._script, settings, options.overwrite, spool)
 
-    def _execute(self, module: ModuleType) -> SystemExit | None:
+    def _execute(self, module: ModuleType) -> BaseException | None:
         try:
             script.execute(self._script, module)
-        except SystemExit as ending:  # as after --help or a wrong switch: no failure to report
+        except (SystemExit, BrokenPipeError) as ending:  # --help, a wrong switch, `| head`: no failure
             return ending
         return None
 

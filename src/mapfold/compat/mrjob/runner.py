@@ -3,6 +3,7 @@
 import os
 import shlex
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout
 from functools import partial
@@ -10,6 +11,7 @@ from typing import IO, Any, Self
 
 from msgspec import structs
 
+from mapfold.backends.folders import JobFolder
 from mapfold.compat import lines, luggage
 from mapfold.compat.mrjob.job import MRJob
 from mapfold.compat.mrjob.protocol import is_json
@@ -58,7 +60,8 @@ class Runner:
         self._settings["progress"] &= not job.options.quiet
         lines.check_settings(self._settings)
         self._cleanup = ExitStack()
-        self._output: IO[bytes] | None = None
+        weakref.finalize(self, self._cleanup.close)  # a script may never leave a `with`
+        self._folder: str | None = job.options.output_dir
         self._result: Result | None = None
 
     def __enter__(self) -> Self:
@@ -70,16 +73,21 @@ class Runner:
     def cleanup(self) -> None:
         self._cleanup.close()
 
-    def get_output_dir(self) -> str | None:
-        return self._job.options.output_dir  # type: ignore[no-any-return]
+    def get_output_dir(self) -> str:
+        """Without `-o` it is a temporary folder, which lasts as long as the runner."""
+        if not self._folder:
+            temporary = JobFolder(resolve(self._settings).scratch, os.urandom(8).hex())
+            self._cleanup.callback(temporary.remove)
+            self._folder = os.path.join(temporary.path, "output")
+            os.mkdir(self._folder)
+        return self._folder
 
     def run(self) -> None:
-        import tempfile
-
-        if not self.get_output_dir():
-            file = tempfile.TemporaryFile(dir=resolve(self._settings).scratch)  # noqa: SIM115
-            self._output = self._cleanup.enter_context(file)
-        self._run(self._output)
+        if self._job.options.output_dir:
+            return self._run(None)
+        # Written from here: a cluster's workers cannot see the folder.
+        with open(os.path.join(self.get_output_dir(), "part-00000"), "wb") as file:
+            return self._run(file)
 
     def run_and_print(self) -> None:
         options, stdout = self._job.options, self._job.stdout
@@ -94,10 +102,6 @@ class Runner:
     def cat_output(self) -> Iterator[bytes]:
         if self._result is None:
             raise UsageError("the job has not run yet")
-        if self._output:
-            self._output.seek(0)
-            yield from iter(partial(self._output.read, BLOCK_SIZE), b"")
-            return
         for file in list_files([pin(self.get_output_dir())]):
             with open_stored(file) as part:
                 yield from iter(partial(part.read, BLOCK_SIZE), b"")
@@ -116,7 +120,7 @@ class Runner:
     def _run(self, stream: IO[bytes] | None) -> None:
         if unused := [name.upper() for name in _ONLY_ON_HADOOP if getattr(self._job, name)()]:
             print(f"mapfold: like mrjob's local runner, passing over {', '.join(unused)}", file=sys.stderr)
-        dataset, folder = self._dataset(), self.get_output_dir() or ""
+        dataset, folder = self._dataset(), self._job.options.output_dir
         with redirect_stdout(sys.stderr):  # with no workers, a task's prints would land among the data
             if stream:
                 self._result = write_to_stream(dataset, lines.BlockSink(), stream, **self._settings)
@@ -150,7 +154,7 @@ class Runner:
     def _script(self) -> Script:
         kind = type(self._job)
         if self._job._run_by_script:
-            return self._main
+            return structs.replace(self._main, job_class=kind.__name__)
         if kind.__module__ == "__main__":
             return structs.replace(self._main, module=UNGUARDED, job_class=kind.__name__)
         with open(path := kind.mr_job_script(), "rb") as file:

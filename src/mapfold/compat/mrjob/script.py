@@ -22,7 +22,7 @@ class Script(Struct, frozen=True):
     path: str
     source: bytes
     module: str = "__main__"
-    job_class: str | None = None  # None: the class on which the script calls `run()`
+    job_class: str = ""
 
 
 class Launched(BaseException):
@@ -96,12 +96,16 @@ def job_class_of(script: Script, module: ModuleType, home: str) -> Any:
             execute(script, module)
             break
         except Launched as launched:
-            return launched.args[0]
+            if launched.args[0].__name__ == script.job_class:
+                return launched.args[0]
+            break  # at an earlier job of the same script
         except FileNotFoundError as error:
             if not _fetch(error.filename, home):
                 raise
     if script.job_class not in vars(module):
-        raise LookupError(f"in a task, {script.path} neither defines the job at its top level nor runs it")
+        raise LookupError(
+            f"{script.path} must define {script.job_class} at its top level, before it runs any job"
+        )
     return vars(module)[script.job_class]
 
 

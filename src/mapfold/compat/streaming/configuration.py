@@ -25,26 +25,27 @@ class Configuration:
     """Notes which properties have been asked for, so that the others can be accounted for."""
 
     def __init__(self, arguments: Arguments) -> None:
-        self.passed_over: list[str] = []
         self.properties: dict[str, str] = {}
         for path in arguments.all("conf", "additionalconfspec"):
             self.properties |= _read_xml(path)
         for setting in arguments.all("D", "jobconf"):
-            name, equals, value = setting.partition("=")
-            if equals:
-                self.properties[current_name(name.strip())] = value
-            else:
-                self.passed_over.append(f"{setting} (it has no value)")
+            name, _, value = setting.partition("=")
+            self.properties[current_name(name.strip())] = value
+        # An empty value does not survive the XML in which Hadoop hands a job to its tasks.
+        self.passed_over = [
+            f"{name} (it has no value)" for name, value in self.properties.items() if not value
+        ]
+        self.properties = {name: value for name, value in self.properties.items() if value}
         self._asked: set[str] = set()
 
     def text(self, name: str, default: str = "") -> str:
         self._asked.add(name)
         return self.properties.get(name, default)
 
-    def separator(self, name: str, splits: bool = True) -> bytes:
+    def separator(self, name: str) -> bytes:
         value = os.fsencode(self.text(name, "\t"))
-        if b"\n" in value or (splits and not value):
-            raise UsageError(f"{name} cannot be {'a line feed' if value else 'empty'}")
+        if b"\n" in value:
+            raise UsageError(f"{name} cannot be a line feed")
         return value
 
     def number(self, name: str, default: int = 0, least: int = 0) -> int:

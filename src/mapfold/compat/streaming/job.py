@@ -186,7 +186,7 @@ class StreamingJob:
     def _step(self, role: Any, command: Any, around: Surroundings, keys: Keys) -> Step:
         side = "map" if role == "mapper" else "reduce"
         is_last = role == "reducer" or not self._reducers
-        written_with = self._conf.separator("mapreduce.output.textoutputformat.separator", splits=False)
+        written_with = self._conf.separator("mapreduce.output.textoutputformat.separator")
         settings = self._conf.text(
             f"mapreduce.{'reduce' if role == 'reducer' else 'map'}.env", self._conf.text("mapred.child.env")
         )
@@ -195,7 +195,7 @@ class StreamingJob:
             command,
             structs.replace(around, cmdenv=_variables(settings.split(",")) | around.cmdenv),
             keys,
-            self._conf.separator(f"stream.{side}.input.field.separator", splits=False),
+            self._conf.separator(f"stream.{side}.input.field.separator"),
             None if isinstance(command, str) else self._printed(side, is_last),
             written_with if is_last else None,
             stamps=luggage.stamps(() if isinstance(command, str) else command),
