@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mapfold.errors import DataError
-from mapfold.shuffle.keys import form_of, forms_of, key_column
+from mapfold.shuffle.keys import form_at, form_of, forms_of, key_column
 
 
 @given(st.lists(model.keys, min_size=2, max_size=12))
@@ -36,7 +36,9 @@ def test_wide_integers_keep_their_remainders(keys):
 
 @given(st.lists(model.keys, min_size=2, max_size=8))
 def test_reversed_forms_sort_the_other_way(keys):
-    forms = forms_of(key_column(keys), reverse=True).tolist()
+    forms = forms_of(column := key_column(keys), reverse=True).tolist()
+    assert [form_at(column, row, reverse=True) for row in range(len(keys))] == forms
+    assert [form_at(column, row) for row in range(len(keys))] == list(map(form_of, keys))
     for a, b in itertools.product(range(len(keys)), repeat=2):
         assert (forms[a] < forms[b]) == (model.rank(keys[a]) > model.rank(keys[b]))
 

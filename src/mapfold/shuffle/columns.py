@@ -30,6 +30,9 @@ class Column(ABC):
     @abstractmethod
     def objects(self) -> list[Any]: ...
 
+    def item(self, row: int) -> Any:
+        return self.slice(row, row + 1).objects()[0]
+
     @abstractmethod
     def slice(self, start: int, stop: int) -> "Column": ...
 
@@ -161,6 +164,13 @@ class Blobs(Column):
             return texts
         return [item.decode("utf-8", "surrogatepass") for item in self.strings.tolist(skip=1)]
 
+    def item(self, row: int) -> Any:
+        return (
+            self.strings[row][1:].decode("utf-8", "surrogatepass")
+            if self.kind == "str"
+            else super().item(row)
+        )
+
     def slice(self, start: int, stop: int) -> Column:
         return Blobs(self.strings.slice(start, stop), self.kind)
 
@@ -199,6 +209,9 @@ class Tuples(Column):
     def objects(self) -> list[Any]:
         fields = [field.objects() for field in self.fields]
         return rebuild(pickle.loads(self.recipe), fields) if self.recipe else list(zip(*fields, strict=False))
+
+    def item(self, row: int) -> Any:
+        return super().item(row) if self.recipe else tuple([field.item(row) for field in self.fields])
 
     def slice(self, start: int, stop: int) -> Column:
         return Tuples([field.slice(start, stop) for field in self.fields], self.recipe)

@@ -11,7 +11,7 @@ from mapfold.shuffle.ordering import Grouping
 from mapfold.shuffle.strings import Ints, narrowed, offsets_of
 
 # What a row weighs beyond its own bytes: the indexes that sorting it takes.
-ROW_OVERHEAD = 12
+ROW_OVERHEAD = 28
 
 
 def expand(starts: Ints, sizes: Ints) -> Ints:

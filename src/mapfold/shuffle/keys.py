@@ -33,6 +33,7 @@ _NAN = (1 << 64) - 1  # after infinity
 _NO_REMAINDER = 0x8000
 _NAIVE_EPOCH = UTC_EPOCH.replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
+_INVERTED = bytes(range(255, -1, -1))
 DEEPEST_KEY = 100
 
 _REMEDIES = {
@@ -112,7 +113,7 @@ def _number_form(number: int | float) -> bytes:
         size = (abs(remainder).bit_length() + 7) // 8
         tail = b"\xff\xff" + size.to_bytes(4) + abs(remainder).to_bytes(size)
         if remainder < 0:
-            tail = bytes(255 - byte for byte in tail)
+            tail = tail.translate(_INVERTED)
     return _NUMBER + sortable.to_bytes(8) + tail
 
 
@@ -132,6 +133,13 @@ def key_column(keys: list[Any]) -> Column:
             except DataError as error:
                 raise DataError(str(error), index) from None
         raise
+
+
+def form_at(column: Column, row: int, reverse: bool = False) -> bytes:
+    """One row of `forms_of`, for a binary search."""
+    if isinstance(column, Blobs) and column.kind != "pickle" and not reverse:
+        return column.strings[row]
+    return form_of(column.item(row), 1).translate(_INVERTED) if reverse else form_of(column.item(row))
 
 
 def forms_of(column: Column, reverse: bool = False) -> Strings:

@@ -9,6 +9,7 @@ first. Equal keys stay in the order of their spills, which is input order.
 import os
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -16,11 +17,10 @@ from mapfold.plan import Bound
 from mapfold.protocol import RunRef
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.groups import Groups
-from mapfold.shuffle.keys import forms_of
+from mapfold.shuffle.keys import form_at
 from mapfold.shuffle.ordering import Grouping, sort_keys
 from mapfold.shuffle.runfile import BlockRef, RangeReader, RunWriter, read_blocks, read_indexes, read_local
 from mapfold.shuffle.spill import BlockWriter
-from mapfold.shuffle.strings import FEW
 
 _INDEXES_AT_ONCE = 1024  # on a cluster, each batch costs two round trips
 
@@ -160,8 +160,7 @@ class Merge:
     def _search(self, groups: Groups, form: bytes, after: bool) -> int:
         """Where `form` belongs among sorted groups, before or after its equals."""
         search = bisect_right if after else bisect_left
-        forms = forms_of(groups.keys, self._reverse)
-        return search(forms if len(forms) > FEW else forms.tolist(), form)
+        return search(range(len(groups)), form, key=partial(form_at, groups.keys, reverse=self._reverse))
 
     def _take_ready(self, waiting: list[list[Groups]], frontier: tuple[bytes, int] | None) -> list[Groups]:
         """Remove from `waiting` all that sorts before the frontier: a floor, and the number of its spill."""

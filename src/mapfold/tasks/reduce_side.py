@@ -112,7 +112,7 @@ class ReduceSide:
         self._activity.records += int(sizes.sum())
         row = int(sizes.argmax())
         if sizes[row] > 1:
-            key = beginning(keys.slice(row, row + 1).objects()[0])
+            key = beginning(keys.item(row))
             self._hot = heapq.nlargest(_HOT_KEYS, [*self._hot, (int(sizes[row]), key)])
 
     def _finished(self, rows: Groups, records_of: Callable[[Groups], Column]) -> Iterator[Batch]:
