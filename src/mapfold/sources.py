@@ -40,8 +40,7 @@ def csv(
     names: Sequence[str] | None = None,
     split: bool = True,
 ) -> Dataset:
-    """A `dict` of strings for each row, by header. `skip_lines` passes over a title; with `names` there is
-    no header."""
+    """A `dict` of strings for each row. `skip_lines` passes over a title; `names` is for no header."""
     from mapfold.formats.csv import CsvSource
 
     return Dataset(

@@ -116,8 +116,7 @@ class Loop:
         return None
 
     def _failures_last(self, events: list[Event]) -> Iterator[Event]:
-        """For `take`: a task's exception waits while an earlier task runs, which may give all that is
-        wanted."""
+        """For `take`: an exception waits while an earlier task runs, which may give all that is wanted."""
         for event in events:
             if isinstance(event, Succeeded | Raised | InputLost):
                 self._running.discard(event.attempt)

@@ -1,5 +1,6 @@
 """Records that the calling program already holds."""
 
+import marshal
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import islice, pairwise
@@ -10,6 +11,8 @@ from mapfold.formats.base import BLOCK_SIZE, Block, Source
 
 _SAMPLES = 64
 _SMALLEST_ITEM = 16
+_SMALL_ITEM = 1024
+_PLAIN_TYPES = frozenset({str, bytes, int, float, bool, type(None)})
 
 Split = tuple[int, Sequence[Any]]  # the index of its first item, and its items
 
@@ -30,6 +33,18 @@ def _weight(item: Any, depth: int = 3) -> int:
 def _mean_weight(items: Sequence[Any]) -> int:
     sample = items[:: len(items) // _SAMPLES + 1]
     return max(_SMALLEST_ITEM, sum(map(_weight, sample)) // max(1, len(sample)))
+
+
+class _Plain(list[Any]):
+    """Small numbers and strings. Pickle would spend most of its time remembering each of them."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return marshal.loads, (marshal.dumps(self[:], 2),)
+
+
+def _for_shipping(items: Sequence[Any]) -> Sequence[Any]:
+    small = isinstance(items, list) and _mean_weight(items) < _SMALL_ITEM
+    return _Plain(items) if small and _PLAIN_TYPES.issuperset(map(type, items)) else items
 
 
 class Items(Source):
@@ -55,7 +70,7 @@ class Items(Source):
         total = len(self._items)
         count = max(1, min(total, -(-self.size() // split_size)))
         cuts = [total * index // count for index in range(count + 1)]
-        return [(start, self._items[start:end]) for start, end in pairwise(cuts)]
+        return [(start, _for_shipping(self._items[start:end])) for start, end in pairwise(cuts)]
 
     def read(self, split: Split) -> Iterable[Any]:
         return split[1]

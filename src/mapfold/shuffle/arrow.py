@@ -1,5 +1,4 @@
-"""The Arrow kernels that the shuffle uses. Importing it takes as long as a tiny job, so only large data
-does."""
+"""The shuffle's Arrow kernels. Arrow takes as long to load as a tiny job, so only large data does."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -1,5 +1,4 @@
-"""Python objects held column-wise. Each kind gives back objects equal to, and of the type of, those put
-in."""
+"""Python objects held column-wise. Each kind gives back equal objects of the same type."""
 
 import pickle
 from abc import ABC, abstractmethod
@@ -240,8 +239,7 @@ class Tuples(Column):
 
 
 class Mixed(Column):
-    """Rows of several kinds: row `i` is the next unused row of `members[codes[i]]`. No member is itself
-    mixed."""
+    """Rows of several kinds: row `i` is the next unused row of `members[codes[i]]`, none of them mixed."""
 
     kind = "mixed"
 

@@ -1,5 +1,4 @@
-"""Fixes a value as it is at the `yield`: what cannot change passes as it is, and the rest is pickled at
-once."""
+"""Fixes a value as it is at the `yield`: what could change later is pickled at once."""
 
 import pickle
 from collections.abc import Iterable
@@ -58,8 +57,12 @@ def unpickled(snapshots: Iterable[bytes | bytearray]) -> list[Any]:
         raise DataError(f"a value cannot be unpickled: {type(error).__name__}: {error}") from None
 
 
+def is_flat_dict(value: Any) -> bool:
+    return type(value) is dict and ATOMS.issuperset(map(type, value.values()))
+
+
 def private_copy(value: Any) -> Any:
-    if type(value) is dict and ATOMS.issuperset(map(type, value.values())):
+    if is_flat_dict(value):
         return value.copy()
     frozen = freeze(value)
     return unpickled([frozen])[0] if type(frozen) is Snapshot else value

@@ -57,8 +57,7 @@ class BlockWriter:
 
 
 class MapBuffer:
-    """Spills are not merged here: the run's index keeps them apart, and the reducers' merge takes them
-    all."""
+    """Spills are not merged here: the run's index keeps them apart for the reducers' merge."""
 
     def __init__(
         self,

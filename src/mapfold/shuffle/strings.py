@@ -130,8 +130,7 @@ class Strings:
         return arrow.sorted_order(self)
 
     def words(self, at: Ints, left: Ints) -> NDArray[np.uint64]:
-        """The eight bytes from each offset in `at` as a big-endian number, with zeros after the first
-        `left`."""
+        """Eight bytes from each offset in `at`, as a big-endian number with zeros past the first `left`."""
         data = self.data if len(self.data) >= 8 else np.concatenate([self.data, np.zeros(8, np.uint8)])
         last = len(data) - 8
         words: NDArray[np.uint64] = np.ndarray(last + 1, "<u8", data, strides=(1,))[np.minimum(at, last)]

@@ -1,5 +1,4 @@
-"""Turns sorted chunks into whole groups for a reducer: small ones as tuples, large ones read as they are
-used."""
+"""Turns sorted chunks into whole groups: small ones as tuples, large ones read as they are used."""
 
 import heapq
 import marshal
@@ -27,8 +26,7 @@ _WINDOWS = 16  # indexing decodes this fraction of a piece at a time, and keeps 
 
 
 class _Values(tuple[Any, ...]):
-    """From 3.15, a loop over a plain tuple makes no iterator, by which a slow reducer could be seen to
-    move."""
+    """From 3.15 a loop over a plain tuple has no iterator, by which a slow reducer is seen to move."""
 
     __slots__ = ()
     stands_for_tuple = True
@@ -38,8 +36,7 @@ class _Values(tuple[Any, ...]):
 
 
 class LargeValues(Sequence[Any]):
-    """A group's values in pieces, on disk once they outgrow memory. It reads, prints and pickles as a
-    tuple."""
+    """A group's values, on disk once they outgrow memory. It reads, prints and pickles as a tuple."""
 
     stands_for_tuple = True  # for checks that must not depend on how large a group is
     alive = 0  # how many a reducer has been given and may still refer to

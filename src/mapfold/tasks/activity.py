@@ -125,8 +125,7 @@ def _whole(name: str, n: Any) -> int:
 
 
 def increment(name: str, n: int = 1) -> None:
-    """Add to a counter of the running job. Outside a job it does nothing, so functions can be tested
-    alone."""
+    """Add to a counter of the running job. Outside a job it does nothing."""
     activity = _of_thread.get() or (_running[-1] if _running else None)
     if activity is None:
         return

@@ -111,8 +111,7 @@ class Combiner:
 
 
 class BuiltInFold:
-    """`sum`, `len`, `min` or `max`. Where a partial result could change the answer, the values go as they
-    are."""
+    """`sum`, `len`, `min` or `max`, wherever a partial result cannot change the answer."""
 
     def __init__(self, fold: str, activity: Activity, step: int, feeder: Feeder) -> None:
         self._fold, self._counters = fold, activity.own_counters[step]

@@ -1,5 +1,4 @@
-"""Knows which record user code is working on, at no cost to the loop: a list iterator says how many are
-left."""
+"""Knows the current record at no cost to the loop: a list iterator says how many are left."""
 
 import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -20,8 +20,7 @@ Loop = Callable[[Iterable[Any]], Any]
 
 
 class Call(NamedTuple):
-    """Besides the steps of those names, "reduce" takes a key and values, and "key" pairs a record with its
-    key."""
+    """`kind` is a step's name. "reduce" takes a key and values; "key" pairs a record with its key."""
 
     kind: str
     function: Callable[..., Any]

@@ -1,5 +1,4 @@
-"""Sets up the map side of a shuffle: the buffer, with its partitioner and combiner, and the outlet that feeds
-it."""
+"""Sets up the map side of a shuffle: its buffer, partitioner, combiner and outlet."""
 
 from collections.abc import Callable
 from functools import partial

@@ -46,6 +46,7 @@ def cannot_change_code(name: str) -> str:
 
 def _weight(items: list[Any]) -> int:
     fields = [field for item in items if isinstance(item, tuple) for field in item]
+    fields += [field for item in items if type(item) is dict for field in item.values()]
     return sum(len(item) for item in items if isinstance(item, _SIZED)) + (_weight(fields) if fields else 0)
 
 
@@ -64,8 +65,7 @@ class Outlet(ABC):
         """Statements that add a record to the lanes. They find `names` and the lanes under `PREFIX`."""
 
     def bulk_code(self, shape: Shape, varying: str, items: str) -> list[str] | None:
-        """Like `code`, for a record with each of `items` as the leaf `varying`, if that can be done at
-        once."""
+        """Like `code`, but at once for each of `items` as the leaf `varying`; None where it cannot be."""
         return None
 
     @abstractmethod
@@ -73,8 +73,7 @@ class Outlet(ABC):
         """Take what is in the lanes, and say how many bytes it was. `DataError.index` is a place in them."""
 
     def take_column(self, column: Any) -> bool:
-        """Take records that are still in a `shuffle` column, if that is quicker than making objects of
-        them."""
+        """Take records that are still in a column, if that is quicker than making objects of them."""
         return False
 
     def total(self) -> int:
@@ -96,8 +95,7 @@ class Outlet(ABC):
         self.limit.cell_contents = min(ceiling, waiting * self._target_bytes // size + 1)
 
     def _take_in_slices(self, lanes: list[list[Any]], first: int) -> int:
-        """One large value under many keys costs nothing in a lane, and is copied for each when it is
-        taken."""
+        """One large value under many keys is cheap in a lane, but `take` copies it for each."""
         count = len(lanes[0])
         step = count // _WEIGHED + 1
         if count > 1 and step * sum(_weight(lane[::step]) for lane in lanes) > 4 * self._target_bytes:

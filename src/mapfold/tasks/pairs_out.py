@@ -1,5 +1,4 @@
-"""Outlets for (key, value) pairs: a lane for each field that is known in advance, then a column for each
-lane."""
+"""Outlets for (key, value) pairs: a lane for each field known in advance, then a column for each."""
 
 import ast
 from collections.abc import Iterator

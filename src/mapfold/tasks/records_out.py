@@ -6,7 +6,7 @@ from typing import Any
 from mapfold.formats.base import Encoded, LineSink
 from mapfold.plan import ToRecords
 from mapfold.shuffle.runfile import RunWriter
-from mapfold.shuffle.snapshots import ATOMS, cannot_change, freeze, private_copy
+from mapfold.shuffle.snapshots import ATOMS, cannot_change, freeze, is_flat_dict, private_copy
 from mapfold.tasks.activity import context
 from mapfold.tasks.outlet import Outlet, Shape, cannot_change_code, is_literal, leaves, source_of
 from mapfold.tasks.stored import pack_records
@@ -45,6 +45,8 @@ class PartOutlet(_RecordOutlet):
             self._large_values = LargeValues
 
     def _fix(self, record: Any) -> Any:
+        if is_flat_dict(record):
+            return record.copy()  # a block of them is encoded far faster than each alone
         if cannot_change(record):
             return record
         if self._large_values and self._large_values.alive:  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import chdir, contextmanager
 from functools import partial
+from inspect import isgeneratorfunction
 from itertools import chain, groupby, islice, repeat
 from operator import itemgetter
 from typing import Any
@@ -30,7 +31,6 @@ from mapfold.tasks.cursor import Batch, Cursor
 from mapfold.tasks.loops import Call, LoopWriter
 
 _KEYS_AT_ONCE = 2048
-_IS_GENERATOR = 0x20
 _FILTER_STATUSES = range(126)  # as in a pipeline, they do not count; higher ones mean that it never ran
 
 # Gives a function's arguments, a pair for each call, and keeps the cursor on the record or key at hand.
@@ -152,7 +152,7 @@ class _InPython:
             if is_json(self._write)
             else pairs.LineOutlet(self._backlog, self._budget.objects, self._write)
         )
-        yields = getattr(getattr(function, "__code__", None), "co_flags", 0) & _IS_GENERATOR
+        yields = isgeneratorfunction(function)
         call = Call("reduce", function if yields else lambda key, value: iter(function(key, value) or ()))
         names = {"activity": self._task.activity, "flush": outlet.drain}
         loop = LoopWriter(names, may_inline=not self._task.job.debugging).write([call], outlet)
