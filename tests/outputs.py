@@ -14,7 +14,7 @@ from mapfold.formats.text import TextSource
 
 
 def opened(path, overwrite=False, inputs=(), resume=False):
-    return commit.open_output(path, overwrite=overwrite, inputs=inputs, job_id="job", resume=resume)
+    return commit.open_output(path, overwrite=overwrite, inputs=inputs, resume=resume)
 
 
 def stage(destination, name, text):

@@ -5,6 +5,7 @@ import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
 import mapfold as mf
+from mapfold.cli import streaming
 from mapfold.shuffle.columns import Numbers
 from mapfold.tasks.outlet import Outlet
 
@@ -54,3 +55,16 @@ def test_records_read_from_another_thread_never_drain_the_outlet(monkeypatch):
     blobs = [bytes([n]) * 100_000 for n in range(5)]
     assert mf.items(blobs).map_partitions(threaded).collect(workers=0, split_size="1GB") == blobs
     assert drainers == {threading.get_ident()}
+
+
+def test_a_streaming_map_spills_as_it_goes(tmp_path):
+    (tmp_path / "in.txt").write_text("".join(f"{n % 5000}\tsome value\n" for n in range(1_000_000)))
+    job = ["-input", str(tmp_path / "in.txt"), "-output", str(tmp_path / "out"), "-mapper", "cat"]
+    job += ["-reducer", "wc -l", "--workers", "0", "--memory", "120MB", "--split-size", "1GB", "--quiet"]
+    tracemalloc.start()
+    try:
+        assert streaming.main(job) == 0
+        assert tracemalloc.get_traced_memory()[1] < 40e6
+    finally:
+        tracemalloc.stop()
+    assert (tmp_path / "out/part-00000").read_text().split() == ["1000000"]

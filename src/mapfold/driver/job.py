@@ -134,7 +134,7 @@ class _Job:
         else:
             name = output_id(target.path)
             self._destination = open_output(
-                target.path, overwrite=target.overwrite, inputs=paths, job_id=name, resume=settings.resume
+                target.path, overwrite=target.overwrite, inputs=paths, resume=settings.resume
             )
             self._folder = JobFolder(settings.scratch, name)
             paths.append(self._destination.staging)

@@ -33,9 +33,7 @@ def _destination(path: PathLike) -> Destination:
     return LocalFolder(output)
 
 
-def open_output(
-    path: PathLike, *, overwrite: bool, inputs: Sequence[str], job_id: str, resume: bool
-) -> Destination:
+def open_output(path: PathLike, *, overwrite: bool, inputs: Sequence[str], resume: bool) -> Destination:
     """Claim an output for one job, or refuse it before any work is done."""
     destination = _destination(path)
     destination.open(overwrite=overwrite, inputs=inputs, resume=resume)
