@@ -84,8 +84,6 @@ class MapBuffer:
     def add(self, pairs: Groups) -> None:
         self._parts.append(pairs)
         self._weight += pairs.weight() + 512
-
-    def spill_if_full(self) -> None:
         if self._weight >= self._budget.spill:
             self.spill()
 

@@ -159,5 +159,4 @@ class BlockOutlet(ShuffleOutlet):
     def take(self) -> int:
         for block in self.lanes[0]:
             self.buffer.add(block)
-            self.buffer.spill_if_full()
         return 0

@@ -150,10 +150,7 @@ class ShuffleOutlet(PairOutlet):
     def take(self) -> int:
         pairs = Groups(self.key_column(), self.value_column())
         self.buffer.add(pairs)
-        weight = pairs.weight()
-        del pairs  # the spill frees it
-        self.buffer.spill_if_full()
-        return weight
+        return pairs.weight()
 
 
 class SortOutlet(ShuffleOutlet):
