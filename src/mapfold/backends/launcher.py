@@ -12,6 +12,7 @@ import sys
 _BOOT = "import sys; sys.path += sys.argv[3:]; from mapfold.backends.keeper import main; main()"
 # There is a worker for each core already, and NumPy imports faster without a thread pool.
 _ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
+_SEND_BUFFER = 2 << 20  # a batch of another node's output reaches the worker in one go
 DESCRIPTORS_PER_WORKER = 3
 
 
@@ -45,6 +46,7 @@ class Process:
         self.output, their_output = os.pipe()
         os.set_blocking(self.output, False)
         self.channel.setblocking(False)
+        self.channel.setsockopt(_socket.SOL_SOCKET, _socket.SO_SNDBUF, _SEND_BUFFER)
         self.lifeline.setblocking(True)
         _running.add(self)
         free = max(2, their_channel.fileno(), their_lifeline.fileno(), their_output) + 1

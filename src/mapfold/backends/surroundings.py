@@ -11,6 +11,8 @@ from msgspec import Struct
 
 from mapfold.backends.launcher import worker_environment
 
+_SET_BY_RAY = ("RAY_", "PYTHONBREAKPOINT")
+
 
 class Surroundings(Struct, frozen=True):
     folder: str
@@ -50,7 +52,7 @@ def variables_set_by_program() -> dict[str, str]:
     except OSError:  # not Linux
         return {}
     changed = {name: value for name, value in os.environ.items() if f"{name}={value}" not in inherited}
-    return {name: value for name, value in changed.items() if not name.startswith("RAY_")}
+    return {name: value for name, value in changed.items() if not name.startswith(_SET_BY_RAY)}
 
 
 def adopt(surroundings: Surroundings) -> None:

@@ -9,6 +9,7 @@ import sys
 from _thread import allocate_lock
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import accumulate, groupby
 from typing import Any, NoReturn, TextIO
 
 from msgspec.structs import astuple, replace
@@ -23,6 +24,8 @@ from mapfold.shuffle.heap import release_freed_memory
 from mapfold.shuffle.runfile import Range, RunLost, read_local
 from mapfold.tasks.attempt import preload, run_attempt
 from mapfold.tasks.site import Site
+
+_FETCH_SIZE = 4 << 20
 
 
 class _Channel:
@@ -43,6 +46,12 @@ class _Channel:
         return pickle.load(self._reader)
 
     def fetch(self, ranges: list[Range]) -> list[bytes]:
+        """A few megabytes at a time, which is all that the go-between then has to hold."""
+        ends = accumulate(length for _, _, length in ranges)
+        rounds = groupby(ranges, lambda _: next(ends) // _FETCH_SIZE)
+        return [data for _, wanted in rounds for data in self._fetch_at_once(list(wanted))]
+
+    def _fetch_at_once(self, ranges: list[Range]) -> list[bytes]:
         with self._asking:
             self.send(Fetch(ranges))
             if isinstance(answer := self.receive(), Missing):

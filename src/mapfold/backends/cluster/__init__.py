@@ -5,6 +5,7 @@ that grants any, one actor, the agent, runs the same worker processes as the loc
 ranges of the node's run files to other agents.
 """
 
+import gc
 from importlib.util import find_spec
 
 from mapfold.backends.base import Backend
@@ -12,13 +13,20 @@ from mapfold.errors import UsageError
 from mapfold.settings import Settings
 
 
-def _require_ray() -> None:
+def _import_ray() -> None:
     if not find_spec("ray"):
         raise UsageError("a cluster needs Ray: pip install 'mapfold[ray]'")
+    collecting = gc.isenabled()
+    gc.disable()  # it would take a fifth of the import's time, and find nothing
+    try:
+        import ray  # noqa: F401
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def open_cluster(settings: Settings) -> Backend:
-    _require_ray()
+    _import_ray()
     from mapfold.backends.cluster.backend import RayBackend
 
     return RayBackend(settings)
@@ -26,7 +34,7 @@ def open_cluster(settings: Settings) -> Backend:
 
 def clean(address: str, scratch: str | None, job: str | None) -> int:
     """Remove what one job, or every job not running, has kept on the nodes. Returns the bytes freed."""
-    _require_ray()
+    _import_ray()
     from mapfold.backends.cluster.session import connect
 
     return connect(address).clean(scratch, job)

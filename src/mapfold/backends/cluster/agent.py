@@ -1,70 +1,22 @@
-"""The actor on each node. It holds no CPU, and runs no user code itself."""
+"""mapfold's presence on a node. It holds no CPU, and runs no user code itself."""
 
 import pickle
-from collections.abc import Callable
-from functools import lru_cache, wraps
-from itertools import groupby
-from typing import Any, TypeVar
+from functools import lru_cache
+from typing import Any
 
 import ray
 
-from mapfold.backends import launcher
 from mapfold.backends.base import is_intact
 from mapfold.backends.cluster import scratch
-from mapfold.backends.cluster.orders import machine_of
 from mapfold.backends.cluster.shift import Shift
-from mapfold.errors import MapfoldError, UsageError
+from mapfold.backends.cluster.transfer import fetch
+from mapfold.errors import UsageError
 from mapfold.protocol import Attempt, RunRef
 from mapfold.shuffle.heap import keep_freed_memory
-from mapfold.shuffle.runfile import Range, RunLost, read_local
+from mapfold.shuffle.runfile import Range
 from mapfold.version import __version__
 
-T = TypeVar("T")
-
-READERS = 4  # calls that a node serves at once
-_CALL_SIZE = 8 << 20  # so those hold about 32 MB, unless single blocks are larger
-
-
-def fetch(ranges: list[Range], agent_of: Callable[[str], Any]) -> list[Any]:
-    """The ranges' bytes, one after another, in chunks. Neighbours on one node share a call."""
-    calls = []
-    for machine, wanted in groupby(ranges, lambda item: machine_of(item[0].node)):
-        batches: list[list[Range]] = []
-        room = 0
-        for item in wanted:
-            if not batches or item[2] > room:
-                batches.append([])
-                room = _CALL_SIZE
-            batches[-1].append(item)
-            room -= item[2]
-        if (agent := agent_of(machine)) is None:
-            raise RunLost(batches[0][0][0], "its node has left the cluster")
-        calls += [(batch[0][0], agent.read.remote(pickle.dumps(batch))) for batch in batches]
-    chunks = []
-    for run, call in calls:
-        try:
-            chunks.append(answer_of(call))
-        except ray.exceptions.RayError:
-            raise RunLost(run, "its node does not answer") from None
-    return chunks
-
-
-def answer_of(call: Any) -> Any:
-    """An agent returns mapfold's own errors as values, which keeps Ray's wrapping off their messages."""
-    if isinstance(answer := ray.get(call), MapfoldError):
-        raise answer
-    return answer
-
-
-def _returning_errors(method: Callable[..., T]) -> Callable[..., T | MapfoldError]:
-    @wraps(method)
-    def call(*arguments: Any, **options: Any) -> T | MapfoldError:
-        try:
-            return method(*arguments, **options)
-        except MapfoldError as error:
-            return error.with_traceback(None)
-
-    return call
+_FETCH_BUFFERS = 64 << 20
 
 
 @lru_cache(4096)
@@ -75,22 +27,21 @@ def _peer(name: str) -> Any:
 class Agent:
     """Ray runs its methods on several threads. `run` names one run of one job."""
 
-    def __init__(self, address: str) -> None:
-        launcher.prestart()
-        keep_freed_memory(READERS * _CALL_SIZE)
-        self._address = address
+    def __init__(self) -> None:
+        keep_freed_memory(_FETCH_BUFFERS)
         self._shifts: dict[str, Shift] = {}
         self._stored: dict[str, scratch.NodeFolder] = {}  # the folders of materialized datasets
         self._peers: dict[str, str] = {}  # machine -> the name of its agent
 
-    @_returning_errors
-    def begin(self, version: str, run: str, node: str, briefing: bytes, job: list[bytes]) -> None:
+    def begin(
+        self, version: str, address: str, run: str, node: str, briefing: bytes, job: list[bytes]
+    ) -> None:
         if version != __version__:
             raise UsageError(
-                f"the node {self._address} has mapfold {__version__}, and this machine has {version}: "
+                f"the node {address} has mapfold {__version__}, and this machine has {version}: "
                 "install the same version everywhere"
             )
-        self._shifts[run] = Shift(node, self._address, pickle.loads(briefing), job, self._fetch)
+        self._shifts[run] = Shift(node, address, pickle.loads(briefing), job, self._fetch)
 
     # A call may overtake an earlier one, so each of these can arrive after its run has ended.
 
@@ -138,19 +89,8 @@ class Agent:
     def surviving(self, runs: list[RunRef]) -> list[RunRef]:
         return list(filter(is_intact, runs))
 
-    @_returning_errors
     def clean(self, folder: str | None, job: str | None) -> int:
         return scratch.clean(folder, job)
-
-    @ray.method(concurrency_group="read")
-    @_returning_errors
-    def read(self, batch: bytes) -> pickle.PickleBuffer:
-        ranges = pickle.loads(batch)
-        pieces = read_local(ranges)
-        for (run, _, length), piece in zip(ranges, pieces, strict=True):
-            if len(piece) != length:
-                raise RunLost(run, "it has been cut short")
-        return pickle.PickleBuffer(b"".join(pieces))  # the receiver maps it from Ray's store, uncopied
 
     def _fetch(self, ranges: list[Range]) -> list[Any]:
         return fetch(ranges, self._agent_of)

@@ -15,7 +15,7 @@ from ray.util import placement_group, placement_group_table, remove_placement_gr
 
 from mapfold.backends import surroundings
 from mapfold.backends.base import Backend
-from mapfold.backends.cluster.agent import answer_of
+from mapfold.backends.cluster.actor import answer_of
 from mapfold.backends.cluster.orders import Briefing, Relay, machine_of
 from mapfold.backends.cluster.session import Machine, Post, connect, live_machines, start_failure
 from mapfold.backends.messages import answer_to, frame
@@ -76,7 +76,7 @@ class RayBackend(Backend):
         for run in runs:
             by_machine[machine_of(run.node)].append(run)
         calls = {
-            name: self._hold(self._machines[name]).agent.surviving.remote(by_machine[name])
+            name: self._hold(self._machines[name]).ask("surviving", by_machine[name])
             for name in by_machine.keys() & self._machines.keys()
         }
         for name, call in calls.items():
@@ -107,19 +107,18 @@ class RayBackend(Backend):
 
     def launch(self, task: TaskSpec) -> None:
         worker, attempt = task.launch.worker, task.launch.attempt
-        if agent := self._agent_with(worker):
-            agent.launch.remote(
-                self._run, worker, attempt, frame(task), self._session.directory() if task.runs else {}
-            )
+        if post := self._post_with(worker):
+            peers = self._session.directory() if task.runs else {}
+            post.ask("launch", self._run, worker, attempt, frame(task), peers)
 
     def kill(self, worker: str) -> None:
-        if agent := self._agent_with(worker):
-            agent.kill.remote(self._run, worker)
+        if post := self._post_with(worker):
+            post.ask("kill", self._run, worker)
 
-    def _agent_with(self, worker: str) -> Any:
+    def _post_with(self, worker: str) -> Post | None:
         name = worker.rpartition("/")[0]
         node = self._nodes.get(machine_of(name))
-        return node.post.agent if node and node.name == name else None
+        return node.post if node and node.name == name else None
 
     def poll(self, timeout: float) -> list[Event]:
         if monotonic() > self._next_survey:
@@ -152,7 +151,7 @@ class RayBackend(Backend):
                 node = self._node_on(machine)
                 node.grants.append(grant)
                 if node.begun:
-                    node.post.agent.grow.remote(self._run, len(node.grants))
+                    node.post.ask("grow", self._run, len(node.grants))
                 return
         remove_placement_group(grant)  # its node has gone already
 
@@ -166,7 +165,9 @@ class RayBackend(Backend):
             name = f"{machine.name}+{losses}" if losses else machine.name
             keep = frozenset(run.path for run in self._reused.get(machine.name, ()))
             briefing = replace(self._briefing, workers=min(self._briefing.workers, machine.cpus), keep=keep)
-            call = post.agent.begin.remote(__version__, self._run, name, pickle.dumps(briefing), self._job)
+            call = post.ask(
+                "begin", __version__, machine.address, self._run, name, pickle.dumps(briefing), self._job
+            )
             self._nodes[machine.name] = _Node(name, post, call)
         return self._nodes[machine.name]
 
@@ -180,14 +181,14 @@ class RayBackend(Backend):
             return self._pass_over(node, unfit) if unfit else self._lose(node, error)
         if not node.begun:
             node.begun = True
-            node.post.agent.grow.remote(self._run, len(node.grants))
-        node.call = node.post.agent.news.remote(self._run)
+            node.post.ask("grow", self._run, len(node.grants))
+        node.call = node.post.ask("news", self._run)
         events = pickle.loads(answer) if answer else []
         for event in events:
             if isinstance(event, MapfoldError):
                 raise JobFailed(f"on the node {node.post.machine.address}, {event}")
             if isinstance(event, Relay):
-                node.post.agent.answer.remote(self._run, event.worker, answer_to(event.ranges, read_local))
+                node.post.ask("answer", self._run, event.worker, answer_to(event.ranges, read_local))
         return [event for event in events if not isinstance(event, Relay)]
 
     def _pass_over(self, node: _Node, refusal: MapfoldError) -> list[Event]:
@@ -215,7 +216,7 @@ class RayBackend(Backend):
         try:
             # Calls may overtake each other, and `end` must come after `begin`.
             _await([node.call for node in nodes if node.call and not node.begun])
-            endings = [node.post.agent.end.remote(self._run, keep_runs, self._resumable) for node in nodes]
+            endings = [node.post.ask("end", self._run, keep_runs, self._resumable) for node in nodes]
             for ending in _await(endings):
                 with suppress(ray.exceptions.RayError):
                     self._kept += answer_of(ending)
@@ -234,7 +235,7 @@ class RayBackend(Backend):
             self._session.aside(self._remove_stored)
 
     def _remove_stored(self) -> None:
-        _await([post.agent.discard.remote(self._run) for post in self._held])
+        _await([post.ask("discard", self._run) for post in self._held])
         self._let_go()
 
     def _let_go(self) -> None:

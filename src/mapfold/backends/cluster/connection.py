@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 import ray
 
+from mapfold.backends.cluster.without_arrow import prepare_serializer
 from mapfold.errors import UsageError
 
 _PATIENCE = 5.0
@@ -20,6 +21,7 @@ def join_cluster(address: str) -> None:
     on_terminate, on_error = signal.getsignal(signal.SIGTERM), sys.excepthook
     try:
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        prepare_serializer()
     except Exception as error:
         ray.shutdown()
         raise UsageError(f"cannot use the Ray cluster at {address}: {_explained(error)}") from None

@@ -15,8 +15,9 @@ import ray
 from msgspec import Struct
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from mapfold.backends.cluster.agent import READERS, Agent, answer_of, fetch
+from mapfold.backends.cluster.actor import READERS, AgentActor, answer_of
 from mapfold.backends.cluster.connection import join_cluster
+from mapfold.backends.cluster.transfer import fetch
 from mapfold.errors import UsageError
 from mapfold.shuffle.runfile import Range
 
@@ -44,6 +45,10 @@ class Post(Struct, eq=False):
     agent: Any
     users: set[str] = set()
     last_used: float = 0.0
+
+    def ask(self, method: str, *arguments: object) -> Any:
+        """Call a method of the `Agent`. `answer_of` waits for the result."""
+        return self.agent.call.remote(method, *arguments)
 
 
 def live_machines() -> dict[str, Machine]:
@@ -80,7 +85,7 @@ class Session:
         with self._lock:
             if machine.name not in self._posts:
                 name, here = next(self._names), NodeAffinitySchedulingStrategy(machine.id, soft=False)
-                agent = _ACTOR.options(name=name, scheduling_strategy=here).remote(machine.address)
+                agent = _ACTOR.options(name=name, scheduling_strategy=here).remote()
                 self._posts[machine.name] = Post(machine, name, agent)
             self._posts[machine.name].users.add(user)
             return self._posts[machine.name]
@@ -119,7 +124,7 @@ class Session:
         user, freed = os.urandom(4).hex(), 0
         posts = [self.hold(machine, user) for machine in live_machines().values() if machine.cpus]
         try:
-            for post, call in [(post, post.agent.clean.remote(scratch, job)) for post in posts]:
+            for post, call in [(post, post.ask("clean", scratch, job)) for post in posts]:
                 try:
                     freed += answer_of(call)
                 except ray.exceptions.RayError as error:
@@ -168,8 +173,9 @@ _OPTIONS: dict[str, Any] = {
     "num_cpus": 0,
     "max_concurrency": _THREADS,
     "concurrency_groups": {"read": READERS},
+    "enable_task_events": False,
 }
-_ACTOR: Any = ray.remote(**_OPTIONS)(Agent)
+_ACTOR: Any = ray.remote(**_OPTIONS)(AgentActor)
 _connecting = threading.Lock()
 _session: Session | None = None
 
