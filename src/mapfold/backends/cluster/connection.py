@@ -12,15 +12,19 @@ import ray
 
 from mapfold.backends.cluster.without_arrow import prepare_serializer
 from mapfold.errors import UsageError
+from mapfold.variables import variables_set
 
 _PATIENCE = 5.0
+# Otherwise Ray reports each call to its dashboard, over a connection that takes 0.25 s to close.
+_NO_TASK_EVENTS = "RAY_task_events_report_interval_ms"
 
 
 def join_cluster(address: str) -> None:
     _probe(address)
     on_terminate, on_error = signal.getsignal(signal.SIGTERM), sys.excepthook
     try:
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+        with variables_set({_NO_TASK_EVENTS: os.environ.get(_NO_TASK_EVENTS, "0")}):
+            ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
         prepare_serializer()
     except Exception as error:
         ray.shutdown()

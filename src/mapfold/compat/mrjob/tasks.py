@@ -29,6 +29,7 @@ from mapfold.shuffle.values import Feeder
 from mapfold.tasks.blocks import Block, BlockTask, raw
 from mapfold.tasks.cursor import Batch, Cursor
 from mapfold.tasks.loops import Call, LoopWriter
+from mapfold.variables import variables_set
 
 _KEYS_AT_ONCE = 2048
 _FILTER_STATUSES = range(126)  # as in a pipeline, they do not count; higher ones mean that it never ran
@@ -106,13 +107,12 @@ class _InPython:
     def _running(self) -> Iterator[Cursor]:
         """Other stations take turns in this process, so nothing may be yielded from inside."""
         launch = self._station.launch
-        outer = {name: os.environ.get(name) for name in self._variables}
         before = sys.path, sys.argv, script.Session.make_runner
-        os.environ.update(self._variables)
         sys.path, sys.argv = self._path + sys.path, [launch.script.path, *launch.arguments]
         script.Session.make_runner = None
         try:
             with (
+                variables_set(self._variables),
                 chdir(self._current_folder),
                 self._modules.listed(),
                 self._task.activity.calling_user(self._task.step) as cursor,
@@ -122,11 +122,6 @@ class _InPython:
         finally:
             self._path = [entry for entry in sys.path if entry not in before[0]]
             sys.path, sys.argv, script.Session.make_runner = before
-            for name, value in outer.items():
-                if value is None:
-                    os.environ.pop(name, None)
-                else:
-                    os.environ[name] = value
 
     def run(self, blocks: Iterator[Any]) -> Iterator[Block]:
         role, step = self._station.role, self._step
