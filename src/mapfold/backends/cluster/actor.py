@@ -1,5 +1,6 @@
 """The Ray actor around a node's agent. It has few methods, as Ray disassembles each to send it."""
 
+import gc
 from typing import Any
 
 import ray
@@ -14,6 +15,7 @@ READERS = 4  # calls for run files that a node serves at once
 class AgentActor:
     def __init__(self) -> None:
         """It takes no arguments, or Ray would set up its serializer first."""
+        gc.freeze()  # Ray's modules would otherwise be searched for garbage again and again
         launcher.prestart()
         prepare_serializer()
         from mapfold.backends.cluster.agent import Agent
