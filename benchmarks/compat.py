@@ -10,7 +10,7 @@ from mapfold.settings import usable_cores
 SCRIPTS = ROOT / "benchmarks" / "jobs" / "compat"
 MRJOB_PYTHON = ROOT / ".tools" / "mrjob" / "bin" / "python"
 BUFFERED = ("env", "-u", "PYTHONUNBUFFERED")  # or the scripts would spend their time in system calls
-MRJOB_SHARE = 0.1  # of the usual text: mrjob takes minutes for all of it
+MRJOB_SHARE = 0.11  # of the usual text, or 20 MB: mrjob takes minutes for all of it
 
 # Each case's input, mapper and reducer.
 STREAMING = {

@@ -4,7 +4,7 @@ import argparse
 import sys
 
 from mapfold.cli.options import add_settings, settings_of
-from mapfold.compat.lines import print_counters
+from mapfold.compat.steps import print_counters
 from mapfold.compat.streaming.arguments import parse
 from mapfold.compat.streaming.job import StreamingJob
 from mapfold.report.wording import visible

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import date, time
 from functools import partial
 from itertools import compress
@@ -13,6 +14,7 @@ import msgspec
 from mapfold.errors import DataError
 from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each, short
 from mapfold.formats.filesource import TO_THE_END, Piece
+from mapfold.formats.json_blocks import json_lines
 from mapfold.formats.lines import BOM, LineSource, line_starts
 from mapfold.formats.paths import InputFile, Paths
 from mapfold.formats.rows import plain_numpy
@@ -97,8 +99,6 @@ def _plain(value: Any) -> Any:
 
 _encode = json.JSONEncoder(ensure_ascii=False, default=_plain).encode
 _encode_ascii = json.JSONEncoder(default=_plain).encode
-_MARK = "\0\1"
-_WRITTEN_MARK = _encode(_MARK)
 
 
 def to_json(value: Any) -> bytes:
@@ -116,13 +116,7 @@ class JsonlSink(LineSink):
 
     def encode(self, records: list[Any]) -> bytes:
         if len(records) > 1 and type(records[0]) is not Encoded:
-            # One call for the whole block, with a mark between records that then becomes the line ending.
-            marked = [_MARK] * (2 * len(records) - 1)
-            marked[::2] = records
-            try:
-                text = _encode(marked)[1:-1]
-                if text.count(_WRITTEN_MARK) == len(records) - 1:
-                    return text.replace(f", {_WRITTEN_MARK}, ", "\n").encode() + b"\n"
-            except (TypeError, ValueError, RecursionError):
-                pass  # the slow way finds the record
+            with suppress(TypeError, ValueError, RecursionError):  # the slow way finds the record
+                if lines := json_lines(records, _encode):
+                    return lines
         return encode_each(records, lambda record: to_json(record) + b"\n")

@@ -5,12 +5,18 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+
+# `pyarrow.compute` has the same names, but takes as long again to import, making wrappers for every kernel.
+from pyarrow._compute import CastOptions, ReplaceSliceOptions, call_function
 
 from mapfold.shuffle.strings import Ints, Strings
 
 # NumPy's allocator too, so that what one library frees the other can use.
 _POOL = pa.system_memory_pool()
+
+
+def _kernel(name: str, *arguments: Any, options: Any = None) -> Any:
+    return call_function(name, arguments, options, _POOL)
 
 
 # Arrays are made from buffers and back: `pa.array` and `to_numpy` import pandas where it is installed.
@@ -36,17 +42,19 @@ def integers(numbers: Ints) -> Any:
 
 def untagged(strings: Strings, as_text: bool) -> Any | None:
     """The strings less their first byte. None for text with lone surrogates, which Arrow has no type for."""
-    array = pc.binary_replace_slice(_array(strings), 0, 1, b"", memory_pool=_POOL)
+    array = _kernel("binary_replace_slice", _array(strings), options=ReplaceSliceOptions(0, 1, b""))
     if not as_text:
         return array
+    if strings.used().max() < 128:
+        return array.view(pa.large_string())
     try:
-        return array.view(pa.large_string()) if strings.used().max() < 128 else array.cast(pa.large_string())
+        return _kernel("cast", array, options=CastOptions.safe(pa.large_string()))
     except pa.ArrowInvalid:
         return None
 
 
 def take(strings: Strings, rows: Ints) -> Strings:
-    return _strings(pc.take(_array(strings), integers(rows), memory_pool=_POOL))
+    return _strings(_kernel("take", _array(strings), integers(rows)))
 
 
 def join(pieces: Sequence[Strings | bytes]) -> Strings:
@@ -54,15 +62,13 @@ def join(pieces: Sequence[Strings | bytes]) -> Strings:
         _array(Strings.of([piece]))[0] if isinstance(piece, bytes) else _array(piece)
         for piece in (*pieces, b"")
     ]
-    return _strings(pc.binary_join_element_wise(*arguments, memory_pool=_POOL))
+    return _strings(_kernel("binary_join_element_wise", *arguments))
 
 
 def distinct(strings: Strings) -> tuple[Strings, Ints]:
-    encoded = pc.dictionary_encode(_array(strings), memory_pool=_POOL)
+    encoded = _kernel("dictionary_encode", _array(strings))
     return _strings(encoded.dictionary), np.frombuffer(encoded.indices.buffers()[1], np.int32, len(strings))
 
 
 def sorted_order(strings: Strings) -> Ints:
-    return np.frombuffer(
-        pc.sort_indices(_array(strings), memory_pool=_POOL).buffers()[1], np.int64, len(strings)
-    )
+    return np.frombuffer(_kernel("sort_indices", _array(strings)).buffers()[1], np.int64, len(strings))

@@ -15,7 +15,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from mapfold.compat.fields import lines_of, ranges
+from mapfold.compat.fields import Split, lines_of
+from mapfold.formats.json_blocks import json_lines
 from mapfold.shuffle.columnize import repeated, value_column
 from mapfold.shuffle.columns import Column
 from mapfold.shuffle.groups import Groups
@@ -27,7 +28,6 @@ from mapfold.tasks.pairs_out import FLUSH_IF_FULL
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _PLAIN_KINDS = {"str", "int", "None", ("python", "<f8"), ("python", "|b1")}  # of their columns
 _QUOTE = ord('"')
-_MARK = "\0"  # stands between items that are encoded as one list
 
 
 def _fixed(item: Any) -> Any:
@@ -41,14 +41,8 @@ def json_texts(items: list[Any]) -> Strings:
     """Exactly what `json.dumps` gives for each."""
     if type(items[0]) is str and (texts := _quoted(items)):
         return texts
-    if bytes not in map(type, items):
-        spaced = [_MARK] * (2 * len(items) - 1)
-        spaced[::2] = items
-        whole, mark = json.dumps(spaced).encode(), json.dumps(_MARK).encode()
-        if whole.count(mark) == len(items) - 1:
-            data = np.frombuffer(whole[1:-1].replace(b", %b, " % mark, b"\n") + b"\n", np.uint8)
-            ends = np.flatnonzero(data == ord("\n"))
-            return ranges(data, np.concatenate([[0], ends[:-1] + 1]), ends)
+    if bytes not in set(map(type, items)) and (lines := json_lines(items, json.dumps)):
+        return Split(lines).wholes()
     return Strings.of([item if type(item) is bytes else json.dumps(item).encode() for item in items])
 
 
@@ -68,7 +62,11 @@ def _quoted(items: list[Any]) -> Strings | None:
 
 
 def decoded_keys(keys: Column) -> list[Any]:
-    joined = Strings.join([b",", strings_of(keys)], len(keys)).used()[1:]
+    texts = strings_of(keys)
+    whole = str(texts.used().data, "ascii")
+    if "\\" not in whole and (texts.data.take(texts.offsets[:-1]) == _QUOTE).all():
+        return whole.split('"')[1::2]
+    joined = Strings.join([b",", texts], len(keys)).used()[1:]
     return json.loads(f"[{str(joined.data, 'ascii')}]")  # type: ignore[no-any-return]
 
 

@@ -12,7 +12,7 @@ from typing import IO, Any, Self
 from msgspec import structs
 
 from mapfold.backends.folders import JobFolder
-from mapfold.compat import lines, luggage
+from mapfold.compat import lines, luggage, steps
 from mapfold.compat.mrjob.job import MRJob
 from mapfold.compat.mrjob.protocol import is_json
 from mapfold.compat.mrjob.script import UNGUARDED, Script, users_modules
@@ -58,7 +58,7 @@ class Runner:
             name: value for name, value in settings.items() if value is not None
         }
         self._settings["progress"] &= not job.options.quiet
-        lines.check_settings(self._settings)
+        steps.check_settings(self._settings)
         self._cleanup = ExitStack()
         weakref.finalize(self, self._cleanup.close)  # a script may never leave a `with`
         self._folder: str | None = job.options.output_dir
@@ -107,7 +107,7 @@ class Runner:
                 yield from iter(partial(part.read, BLOCK_SIZE), b"")
 
     def counters(self) -> list[dict[str, dict[str, int]]]:
-        groups = lines.grouped_counters(self._result.counters if self._result else {})
+        groups = steps.grouped_counters(self._result.counters if self._result else {})
         return [
             {
                 group.removeprefix(prefix): counts
@@ -126,9 +126,9 @@ class Runner:
                 self._result = write_to_stream(dataset, lines.BlockSink(), stream, **self._settings)
             else:
                 overwrite = self._overwrite or (os.path.isdir(folder) and not os.listdir(folder))
-                self._result = lines.write(dataset, folder, self._settings, overwrite=overwrite)
+                self._result = steps.write(dataset, folder, self._settings, overwrite=overwrite)
         if self._settings["progress"]:
-            lines.print_counters(self._result)
+            steps.print_counters(self._result)
 
     def _properties(self, step: MRStep) -> dict[str, str]:
         layers = self._job.jobconf(), self._job.options.jobconf or {}, step["jobconf"] or {}
@@ -229,13 +229,13 @@ class Runner:
         made, paths = self._stations(), self._job.options.args or ["-"]
         spooled = self._cleanup.enter_context(self._spool(self._job._stdin)) if "-" in paths else ""
         paths = [spooled if path == "-" else path for path in paths]
-        dataset = lines.read(lines.LineBlocks(paths, lines.UnixLines, split=not self._steps[0]["mapper_raw"]))
+        dataset = steps.read(lines.LineBlocks(paths, lines.UnixLines, split=not self._steps[0]["mapper_raw"]))
         for station in made:
             if station.role == "reducer":
                 reducers = self._number(self._steps[station.step], "mapreduce.job.reduces") or None
-                dataset = lines.shuffled(dataset, reducers, together_until=b"\t")
+                dataset = steps.shuffled(dataset, reducers, together_until=b"\t")
             kind: Any = "combine_blocks" if station.role == "combiner" else "blocks"
-            dataset = lines.through(dataset, station, f"the {station.role}", kind)
+            dataset = steps.through(dataset, station, f"the {station.role}", kind)
         return dataset
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from mapfold.compat import lines, luggage
+from mapfold.compat import lines, luggage, steps
 from mapfold.compat.properties import as_environment, whole_number
 from mapfold.compat.streaming.arguments import Arguments, command_words, input_patterns
 from mapfold.compat.streaming.configuration import Configuration, unsupported
@@ -42,7 +42,7 @@ class StreamingJob:
                 raise UsageError(f"-{option} is required: see `mapfold streaming --help`")
         self._refuse_options()
         self._settings = self._from_properties() | {k: v for k, v in settings.items() if v is not None}
-        lines.check_settings(self._settings)
+        steps.check_settings(self._settings)
         self._reducers = self._conf.number("mapreduce.job.reduces", 1)
         if (given := arguments.first("numReduceTasks")) is not None:
             self._reducers = whole_number("-numReduceTasks", given)
@@ -59,7 +59,7 @@ class StreamingJob:
             self.notes.append(f"passing over what has no effect here: {', '.join(idle)}")
 
     def run(self, overwrite: bool) -> Result:
-        return lines.write(
+        return steps.write(
             self._dataset,
             self._output,
             self._settings,
@@ -230,7 +230,7 @@ class StreamingJob:
             numbered=numbered,
         )
         mapper = structs.replace(mapper, read=read, joined_by=None if drops_key else mapper.joined_by)
-        return lines.through(lines.read(source), mapper, "the mapper")
+        return steps.through(steps.read(source), mapper, "the mapper")
 
     def _steps(self) -> Dataset:
         shared = self._surroundings(), self._keys()
@@ -241,9 +241,9 @@ class StreamingJob:
         combiner = "aggregate" if reducer == "aggregate" else self._command("combiner")
         if combiner != "identity":
             step = self._step("combiner", combiner, *shared)
-            dataset = lines.through(dataset, step, "the combiner", "combine_blocks")
-        dataset = lines.shuffled(dataset, self._reducers, partitioner=shared[1])
-        return lines.through(dataset, self._step("reducer", reducer, *shared), "the reducer")
+            dataset = steps.through(dataset, step, "the combiner", "combine_blocks")
+        dataset = steps.shuffled(dataset, self._reducers, partitioner=shared[1])
+        return steps.through(dataset, self._step("reducer", reducer, *shared), "the reducer")
 
 
 def _variables(entries: list[str]) -> dict[str, str]:
