@@ -6,7 +6,7 @@ import os
 import sys
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
+from itertools import chain, islice, pairwise
 from operator import eq
 from typing import IO, Any
 
@@ -236,5 +236,5 @@ class Feeder:
                 yield batch, [large._give()]
             else:
                 values, starts = tuple(batch.values.objects()), batch.starts.tolist()
-                slices = map(values.__getitem__, map(slice, starts, starts[1:]))
+                slices = [values[start:stop] for start, stop in pairwise(starts)]
                 yield batch, map(_Values, slices) if sys.version_info >= (3, 15) else slices

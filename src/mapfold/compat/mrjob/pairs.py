@@ -8,7 +8,7 @@ import ast
 import json
 import marshal
 import tempfile
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from typing import IO, Any
@@ -27,6 +27,7 @@ from mapfold.tasks.pairs_out import FLUSH_IF_FULL
 
 _PLAIN = frozenset({str, int, float, bool, type(None)})
 _PLAIN_KINDS = {"str", "int", "None", ("python", "<f8"), ("python", "|b1")}  # of their columns
+_MOST_JOINED = 100
 _QUOTE = ord('"')
 
 
@@ -35,6 +36,10 @@ def _fixed(item: Any) -> Any:
     if type(item) in _PLAIN or (type(item) is tuple and _PLAIN.issuperset(map(type, item))):
         return item
     return json.dumps(item).encode()
+
+
+def _all_fixed(items: Collection[Any]) -> Iterable[Any]:
+    return items if _PLAIN.issuperset(map(type, items)) else map(_fixed, items)
 
 
 def json_texts(items: list[Any]) -> Strings:
@@ -140,7 +145,8 @@ class JsonOutlet(Outlet):
     def __init__(self, backlog: Backlog, target_bytes: int, as_pairs: bool) -> None:
         super().__init__(target_bytes)
         self._backlog, self._as_pairs = backlog, as_pairs
-        self.names |= {"plain": _PLAIN, "all_plain": _PLAIN.issuperset, "fixed": _fixed, "map": map}
+        self.names |= {"plain": _PLAIN, "fixed": _fixed, "all_fixed": _all_fixed}
+        self.names |= {"join": "".join, "not_text": TypeError}
         self._literal: str | None = None  # that stands for every value
 
     def code(self, shape: Shape) -> list[str]:
@@ -161,8 +167,13 @@ class JsonOutlet(Outlet):
         _, key, value = _halves(shape)
         if key != varying or not (isinstance(value, str) and is_literal(value)):
             return None
-        entries = f"{items} if _mf_all_plain(_mf_map(_mf_type, {items})) else _mf_map(_mf_fixed, {items})"
-        return [f"_mf_lane0.extend({entries})", FLUSH_IF_FULL]
+        return [
+            # Joining a few items is the quickest way to see that all are strings.
+            f"try: _mf_text = _mf_len({items}) <= {_MOST_JOINED} and _mf_join({items})",
+            "except _mf_not_text: _mf_text = False",
+            f"_mf_lane0.extend({items} if _mf_text else _mf_all_fixed({items}))",
+            FLUSH_IF_FULL,
+        ]
 
     def take(self) -> int:
         keys = json_texts(self.lanes[0])
