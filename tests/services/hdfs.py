@@ -8,13 +8,15 @@ from pathlib import Path
 from mapfold.formats.store import Store
 
 JARS = Path(__file__).parents[2] / ".tools/hadoop/minicluster"
+LIBHDFS = JARS.parents[1] / "libhdfs"
 DATA_NODES = ("127.0.0.2", "127.0.0.3", "127.0.0.4")
 
 
 class Hdfs:
-    def __init__(self, java, port):
+    def __init__(self, java, port, rpc_port):
         self._java = java
         self.url = f"webhdfs://127.0.0.1:{port}"
+        self.native_url = f"hdfs://127.0.0.1:{rpc_port}"
 
     def put(self, path, data):
         """Store bytes under a path such as "/in/a.txt", and return its URL."""
@@ -40,6 +42,17 @@ def hdfs_cluster(hosts=DATA_NODES, *, block_size=64 << 10, replication=2, prefix
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": log}
         java = stack.enter_context(subprocess.Popen(command, cwd=folder, text=True, **pipes))
         stack.callback(java.kill)
-        port = java.stdout.readline().strip()
-        assert port.isdigit(), (folder / "log").read_text()
-        yield Hdfs(java, port)
+        ports = java.stdout.readline().split()
+        assert len(ports) == 2, (folder / "log").read_text()
+        yield Hdfs(java, *ports)
+
+
+def libhdfs_variables():
+    """What a process needs in its environment to open hdfs:// URLs."""
+    assert LIBHDFS.is_dir(), "libhdfs is missing: run tools/install-libhdfs"
+    return {
+        "ARROW_LIBHDFS_DIR": str(LIBHDFS),
+        "JAVA_HOME": str(LIBHDFS / "java"),
+        "CLASSPATH": f"{JARS.parent}/streaming/*:{Path(__file__).parent / 'hadoop/client'}",
+        "LIBHDFS_OPTS": "-XX:TieredStopAtLevel=1",
+    }

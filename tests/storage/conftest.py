@@ -3,7 +3,7 @@ from itertools import count
 
 import fsspec
 import pytest
-from services.hdfs import hdfs_cluster
+from services.hdfs import hdfs_cluster, libhdfs_variables
 from services.s3 import s3_server
 
 _folders = count()
@@ -17,15 +17,20 @@ def s3():
 
 @pytest.fixture(scope="package")
 def hdfs():
-    with hdfs_cluster() as cluster:
+    with hdfs_cluster() as cluster, pytest.MonkeyPatch.context() as patch:
+        for name, value in libhdfs_variables().items():
+            patch.setenv(name, value)
         yield cluster
 
 
-@pytest.fixture(params=["s3", "hdfs"])
+@pytest.fixture(params=["s3", "webhdfs", "hdfs"])
 def base(request):
     """The URL of a new folder on each server."""
-    server = request.getfixturevalue(request.param)
-    return f"{'s3://bucket' if request.param == 's3' else server.url}/test-{next(_folders)}"
+    if request.param == "s3":
+        request.getfixturevalue("s3")
+        return f"s3://bucket/test-{next(_folders)}"
+    server = request.getfixturevalue("hdfs")
+    return f"{server.url if request.param == 'webhdfs' else server.native_url}/test-{next(_folders)}"
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ def client(base, request):
     """fsspec's own client, and a function from a URL to its path."""
     if base.startswith("s3"):
         return request.getfixturevalue("s3"), lambda url: url.removeprefix("s3://")
-    fs, _ = fsspec.url_to_fs(base, user=getpass.getuser())
+    fs, _ = fsspec.url_to_fs(request.getfixturevalue("hdfs").url, user=getpass.getuser())
     return fs, lambda url: "/" + url.split("/", 3)[3]
 
 

@@ -1,5 +1,11 @@
+import os
+import re
+import socket
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from signal import SIGINT
 
 import pytest
 from outputs import finish, lines, opened
@@ -30,29 +36,66 @@ def test_splits_follow_blocks_and_read_each_line_once(hdfs, split_size, pieces):
     assert {host for hosts in homes for host in hosts} == set(DATA_NODES)
 
 
+@pytest.fixture(params=["url", "native_url"])
+def root(hdfs, request):
+    """The same name node, by webhdfs:// and by hdfs://."""
+    return getattr(hdfs, request.param)
+
+
 def test_a_refused_rename_is_an_error(hdfs):
     first, second = hdfs.put("/first", b"1"), hdfs.put("/second", b"2")
     with pytest.raises(OSError, match="refused to rename"):
         Store(first).rename(first, second)
 
 
-def test_a_folder_that_appears_at_the_last_moment_does_not_swallow_the_output(hdfs, monkeypatch):
-    destination = opened(f"{hdfs.url}/late")
-    monkeypatch.setattr(HdfsFolder, "_check_replaceable", lambda *_: hdfs.put("/late/theirs", b"theirs"))
+def test_a_folder_that_appears_at_the_last_moment_does_not_swallow_the_output(hdfs, root, monkeypatch):
+    late = f"/late-{root.partition(':')[0]}"
+    destination = opened(root + late)
+    monkeypatch.setattr(HdfsFolder, "_check_replaceable", lambda *_: hdfs.put(f"{late}/theirs", b"theirs"))
     with pytest.raises(JobFailed, match="something else has just made it"):
         finish(destination, "ours")
     destination.abandon(keep=False)
-    assert lines(f"{hdfs.url}/late") == ["theirs"]
+    assert lines(root + late) == ["theirs"]
 
 
-def test_a_folder_that_cannot_be_read_is_not_passed_over(hdfs):
+def test_what_cannot_be_read_is_not_passed_over(hdfs, root):
     hdfs.put("/mixed/open", b"a")
     hdfs.put("/mixed/shut/secret", b"b")
     Store(hdfs.url)._fs.chmod("/mixed/shut", "700")
-    stranger = hdfs.url.replace("//", "//stranger@")
+    stranger = root.replace("//", "//stranger@")
     assert lines(f"{stranger}/mixed/open") == ["a"]
-    with pytest.raises(UsageError, match=r"mixed/shut: Permission denied"):
-        lines(f"{stranger}/mixed")
+    for pattern in ("mixed", "mixed/*/secret"):
+        with pytest.raises(UsageError, match=r"mixed/shut.*Permission denied"):
+            lines(f"{stranger}/{pattern}")
+
+
+def test_a_name_node_that_does_not_answer_is_not_taken_for_an_empty_one(hdfs):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"hdfs://127.0.0.1:{unheard.getsockname()[1]}/out"
+        for ask in (Store.info, Store.children, Store.remove_folder):
+            with pytest.raises(OSError, match="HDFS"):
+                ask(Store(url), url)
+
+
+def test_files_get_the_configured_replication(hdfs):
+    Store(hdfs.native_url).write(f"{hdfs.native_url}/twice", b"a")
+    assert Store(hdfs.url)._fs.info("/twice")["replication"] == 2
+
+
+def test_java_leaves_ctrl_c_to_the_job(hdfs, tmp_path):
+    hdfs.put("/stopped/in.txt", b"a\n")
+    (tmp_path / "job.py").write_text(
+        "import time\ndef mapper(line):\n    open('mapping', 'w').close()\n    time.sleep(600)\n"
+    )
+    folder = f"{hdfs.native_url}/stopped"
+    command = [sys.executable, "-m", "mapfold", "run", "job.py", f"{folder}/in.txt", "-o", f"{folder}/out"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as driver:
+        while not (tmp_path / "mapping").exists() and driver.poll() is None:
+            time.sleep(0.05)
+        driver.send_signal(SIGINT)
+        assert "mapfold: interrupted" in driver.communicate()[1]
+    assert [file.path for file in Store(folder).files(folder)] == [f"{folder}/in.txt"]
 
 
 def test_a_job_survives_the_loss_of_a_data_node(tmp_path):
@@ -74,3 +117,10 @@ def test_a_job_survives_the_loss_of_a_data_node(tmp_path):
         signal.unlink(missing_ok=True)
         assert running.result().counters["map_input_records"] == len(LINES)
         assert lines(f"{hdfs.url}/out") == LINES
+
+
+def test_without_libhdfs_the_message_names_webhdfs(hdfs, tmp_path):
+    script = f"import mapfold as mf; mf.text('{hdfs.native_url}/in').collect()"
+    environment = os.environ | {"ARROW_LIBHDFS_DIR": str(tmp_path)}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
+    assert re.search(r"UsageError: .*libhdfs.*webhdfs://", done.stderr)

@@ -5,6 +5,7 @@ import io
 import random
 import subprocess
 import sys
+import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -70,6 +71,7 @@ def test_a_task_fetches_little_more_than_its_range(base, put, monkeypatch):
 
 def test_a_file_that_is_replaced_during_the_job(base, put):
     source = TextSource(put(f"{base}/a", b"old\n")).survey()
+    time.sleep(1 if base.startswith("hdfs") else 0)  # libhdfs gives times in whole seconds
     put(f"{base}/a", b"new\n")
     assert TextSource(f"{base}/a").survey().splits(100) != source.splits(100)
     with pytest.raises(DataError, match="/a has changed"):

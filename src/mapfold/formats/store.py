@@ -106,6 +106,10 @@ class Store:
             from mapfold.formats.webhdfs import WebHdfs
 
             return WebHdfs.at(self.root), ""
+        if self.scheme == "hdfs":
+            from mapfold.formats.libhdfs import LibHdfs
+
+            return LibHdfs.at(self.root), ""
         # A listing that was cached would hide both a changed input and another job's output.
         fs, base = fsspec.url_to_fs(f"{self.root}/", use_listings_cache=False)
         return fs, base
@@ -148,10 +152,8 @@ class Store:
         return [file for file in files if not any(f"/{mark}" in file.path[len(url) :] for mark in hidden)]
 
     def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
-        # Unless told, fsspec's Arrow wrapper opens a range that starts at 0 as a stream, and then seeks.
-        options = {"seekable": True} if self.scheme == "hdfs" else {}
         with _as_os_error(url):
-            data: bytes = self._fs.cat_file(self._path(url), start=start, end=end, **options)
+            data: bytes = self._fs.cat_file(self._path(url), start=start, end=end)
             return data
 
     def write(self, url: str, data: bytes | IO[bytes]) -> None:

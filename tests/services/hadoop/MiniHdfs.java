@@ -11,7 +11,7 @@ import org.apache.hadoop.hdfs.server.datanode.DataNode;
 
 /**
  * An HDFS on loopback. Arguments: folder, block size, replication, then one address for each data node.
- * It prints its HTTP port, stops the data node that each line of input names, and ends with the input.
+ * It prints its HTTP and RPC ports, stops the data node that each line of input names, and ends with the input.
  */
 public class MiniHdfs {
     public static void main(String[] args) throws Exception {
@@ -38,7 +38,7 @@ public class MiniHdfs {
                 .filter(node -> node.getCapacity() > 0).count() < nodes.size()) {
             Thread.sleep(100);
         }
-        System.out.println(cluster.getNameNode().getHttpAddress().getPort());
+        System.out.println(cluster.getNameNode().getHttpAddress().getPort() + " " + cluster.getNameNodePort());
         BufferedReader input = new BufferedReader(new InputStreamReader(System.in));
         for (String host; (host = input.readLine()) != null; ) {
             nodes.remove(host).shutdown();
