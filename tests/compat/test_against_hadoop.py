@@ -43,6 +43,7 @@ CASES = {
     "map only": "-input ../prose/a.txt -mapper 'cut -d \" \" -f 1,2' -reducer NONE",
     "no reduce tasks": "-input ../odd.txt -mapper cat -reducer false -numReduceTasks 0",
     "odd bytes": "-input ../odd.txt -mapper cat -reducer cat -numReduceTasks 3",
+    "a header in each file": "-input ../headed -mapper \"awk 'NR > 1'\" -reducer 'wc -l'",
     "returns in output": "-input ../prose/a.txt -mapper \"tr ' ' '\\r'\" -reducer 'uniq -c' "
     "-numReduceTasks 2",
     "compressed input": "-input '../packed/*.{gz,bz2,deflate,none}',../prose/b.txt -mapper cat -reducer uniq",
@@ -135,6 +136,8 @@ def folder(tmp_path_factory):
         "packed/a.gz": gzip.compress(prose(3, 50)),
         "packed/b.bz2": bz2.compress(prose(4, 50)),
         "packed/c.deflate": zlib.compress(prose(5, 50)),
+        "headed/a.csv": b"name\n" + b"row\n" * 200_000,
+        "headed/b.csv": b"name\n" + b"row\n" * 10,
         "one.txt": b"only\n",
         "empty.txt": b"",
         "odd.txt": b"\xef\xbb\xbfbom\r\n\ncaf\xe9\tx\ty\r\xff\xfe\n\x01\na\x01\na\tb\n"

@@ -13,6 +13,7 @@ import psutil
 import pytest
 from compat.running import MAPFOLD, parts, prose, put, run
 
+from mapfold.compat.lines import HadoopLines, LineBlocks
 from mapfold.compat.streaming.arguments import parse
 from mapfold.compat.streaming.job import StreamingJob
 from mapfold.errors import JobFailed, UsageError
@@ -227,3 +228,34 @@ def test_a_failed_command_with_a_pipe_is_told_that_it_has_no_shell(streaming):
 def test_an_empty_property_is_not_set(streaming):
     line = "-D mapred.textoutputformat.separator= -D mapred.reduce.tasks= -mapper cat"
     assert streaming(line)[0] == {"part-00000": b"a\t\nb\t\n"}
+
+
+@pytest.mark.parametrize(
+    ("megabytes", "maps", "whole"),
+    [
+        ([35], 0, [True]),
+        ([36], 0, [False]),
+        ([100], 1, [True]),
+        ([30], 2, [False]),
+        ([140, 141, 140], 0, [True, False, True]),
+        ([60, 20, 20], 0, [False, True, True]),
+    ],
+)
+def test_a_file_is_cut_only_if_hadoop_would_cut_it(tmp_path, megabytes, maps, whole):
+    for number, size in enumerate(megabytes):
+        with open(tmp_path / str(number), "wb") as file:
+            file.truncate(size << 20)
+    splits = LineBlocks(tmp_path, HadoopLines, maps=maps, as_hadoop=True).splits(10 << 20)
+    assert [count == 1 for count in Counter(piece.file.path for (piece,) in splits).values()] == whole
+
+
+def test_a_mapper_sees_all_of_a_small_file_unless_a_split_size_is_given(streaming, tmp_path):
+    put(tmp_path, {"in.txt": b"row\n" * 200_000})
+    assert streaming("-mapper 'wc -l'")[0] == {"part-00000": b"200000\t\n"}
+    assert streaming("-mapper 'wc -l'", split_size=400_000)[0] == {"part-00000": b"100000\t\n" * 2}
+
+
+def test_input_in_a_codec_that_only_hadoop_has_is_refused(streaming, tmp_path):
+    put(tmp_path, {"more/part-0.snappy": b"\0\0\0\1"})
+    with pytest.raises(UsageError, match=r"part-0\.snappy is compressed"):
+        streaming("-input more -mapper cat")

@@ -10,6 +10,11 @@ from mapfold.formats.filesource import TO_THE_END, Piece, Split
 from mapfold.formats.lines import BOM, LineReader, LineSource, line_starts
 from mapfold.formats.paths import InputFile, Paths, list_files
 
+# By default a cluster aims at two maps or more, and local mode at one.
+_HDFS_BLOCK, _LOCAL_BLOCK = 128 << 20, 32 << 20
+_HADOOPS_SLOP = 1.1
+_ONLY_HADOOP_UNPACKS = (".snappy", ".lz4", ".lzo", ".lzo_deflate")
+
 
 class HadoopLines(LineReader):
     """Lines end at LF, CRLF or CR."""
@@ -42,12 +47,13 @@ class LineBlocks(LineSource):
         *,
         split: bool = True,
         maps: int = 0,
+        as_hadoop: bool = False,  # cut no file that Hadoop would give to one mapper
         least_split: int = 0,
         lines_per_split: int = 0,
         numbered: bool = False,  # put its offset and a tab before each line
     ) -> None:
         super().__init__(paths, "utf-8", split)
-        self._reader, self._numbered = reader, numbered
+        self._reader, self._numbered, self._as_hadoop = reader, numbered, as_hadoop
         self._maps, self._least_split, self._lines_per_split = maps, least_split, lines_per_split
 
     def survey(self) -> Self:
@@ -55,6 +61,12 @@ class LineBlocks(LineSource):
         surveyed = super().survey()
         if len(self._patterns) > 1:
             surveyed._files = [file for pattern in self._patterns for file in list_files([pattern])]
+        for file in surveyed._listed() if self._split else ():  # `mapper_raw` opens its own files
+            if file.path.endswith(_ONLY_HADOOP_UNPACKS):
+                raise UsageError(
+                    f"{file.path} is compressed in a way that mapfold cannot read: unpack it first, "
+                    "for example with `hadoop fs -text`"
+                )
         return surveyed
 
     def splits(self, split_size: int) -> list[Split]:
@@ -63,8 +75,17 @@ class LineBlocks(LineSource):
         if self._maps:
             split_size = min(split_size, -(-self.size() // self._maps))
         split_size = max(split_size, self._least_split, 1)
-        alone = (self._with(_files=[file]) for file in self._listed())
+        whole = self._hadoops_largest_split() if self._as_hadoop else 0
+        alone = (
+            self._with(_files=[file], _split=self._split and file.size > whole) for file in self._listed()
+        )
         return [split for source in alone for split in LineSource.splits(source, split_size)]
+
+    def _hadoops_largest_split(self) -> float:
+        """A mapper that skips a header, or reads a whole document, counts on seeing all of a smaller file."""
+        total = sum(file.size for file in self._listed())
+        goal = total // self._maps if self._maps else max(total // 2, _LOCAL_BLOCK)
+        return _HADOOPS_SLOP * max(min(goal, _HDFS_BLOCK), self._least_split)
 
     def _counted_pieces(self, file: InputFile) -> Iterator[Piece]:
         if not self.can_cut(file):

@@ -225,6 +225,7 @@ class StreamingJob:
             self._inputs,
             lines.HadoopLines,
             maps=conf.number("mapreduce.job.maps"),
+            as_hadoop=not self._settings.get("split_size"),
             least_split=conf.number("mapreduce.input.fileinputformat.split.minsize"),
             lines_per_split=conf.number(per_map, 1, least=1) if form == "NLineInputFormat" else 0,
             numbered=numbered,
