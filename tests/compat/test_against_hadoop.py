@@ -39,6 +39,10 @@ CASES = {
     "word count": f"-input ../prose {COUNT}",
     "seven reducers": f"-input ../prose {COUNT} -numReduceTasks 7",
     "combiner": f"-D mapred.reduce.tasks=3 -input ../prose {COUNT} -combiner total.py",
+    "a combiner that changes keys": "-files ../ones.sh,../sum.sh -input ../prose -mapper ones.sh "
+    "-combiner sum.sh -reducer sum.sh -numReduceTasks 3",
+    "a property within another": "-D mapred.job.name=x -D b=${mapreduce.job.name}${env.LC_ALL}${none} "
+    "-D c=${b}! -input ../one.txt -mapper 'printenv c'",
     "no reducer": "-input ../prose/a.txt -input ../prose/b.txt -mapper cat -numReduceTasks 2",
     "map only": "-input ../prose/a.txt -mapper 'cut -d \" \" -f 1,2' -reducer NONE",
     "no reduce tasks": "-input ../odd.txt -mapper cat -reducer false -numReduceTasks 0",
@@ -160,6 +164,8 @@ def folder(tmp_path_factory):
         " print(f'ValueHistogram:h{name}\\t{whole % 9}\\nValueHistogram:w\\t{name}\\t{whole % 5}')\n"
         " for scale in (2**-30, 0.25, 2**20):\n"
         "  print(f'DoubleValueSum:{scale}{name}\\t{whole * scale}')",
+        "ones.sh": """awk '{for (n = 1; n <= NF; n++) print $n, 1}'""",
+        "sum.sh": """awk '{sums[$1] += $2} END {for (word in sums) print word, sums[word]}' | sort""",
         "plain.sh": 'cat "$@"',
         "variables.sh": "#!/bin/sh\ncat\nenv | grep -E '^(A|B|my_own_setting|mapreduce_job_(name|reduces)|"
         "map(reduce|red)_task_(partition|is_?map)|(mapreduce_)?map_input_(file|start|length))=' | sort",

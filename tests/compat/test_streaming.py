@@ -259,3 +259,14 @@ def test_input_in_a_codec_that_only_hadoop_has_is_refused(streaming, tmp_path):
     put(tmp_path, {"more/part-0.snappy": b"\0\0\0\1"})
     with pytest.raises(UsageError, match=r"part-0\.snappy is compressed"):
         streaming("-input more -mapper cat")
+
+
+@pytest.mark.parametrize("memory", ["200KB", "1GB"])
+@pytest.mark.parametrize("printed", ["$1, $2 + 1", "$0"])
+def test_what_a_combiner_prints_stays_in_its_part_and_counts_once(streaming, tmp_path, memory, printed):
+    program = f'{{print {printed}; print "reporter:counter:g,n,1" > "/dev/stderr"}}'
+    put(tmp_path, {"in.txt": "".join(f"{n % 50} 1\n" for n in range(3000)), "c.awk": program})
+    line = "-mapper cat -reducer 'cut -d \" \" -f 1' -numReduceTasks 3"
+    plain, _ = streaming(line)
+    combined, counters = streaming(f"{line} -combiner 'awk -f c.awk'", memory=memory)
+    assert (combined, counters["g,n"]) == (plain, 3000)

@@ -1,12 +1,14 @@
 """A Streaming job's properties: those that are used, those that are refused, and the rest."""
 
 import os
+import re
 
 from mapfold.compat.properties import current_name, whole_number
 from mapfold.compat.streaming.arguments import Arguments
 from mapfold.errors import UsageError
 
 _HADOOPS_OWN = ("mapred.", "mapreduce.", "yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.", "stream.", "tez.")
+_DEEPEST_REFERENCE = 4
 _TEXT = "org.apache.hadoop.io.Text"
 # Each changes the result unless it has one of these values.
 _HARMLESS_VALUES = {
@@ -31,12 +33,26 @@ class Configuration:
         for setting in arguments.all("D", "jobconf"):
             name, _, value = setting.partition("=")
             self.properties[current_name(name.strip())] = value
+        self.properties = {name: self._expanded(value) for name, value in self.properties.items()}
         # An empty value does not survive the XML in which Hadoop hands a job to its tasks.
         self.passed_over = [
             f"{name} (it has no value)" for name, value in self.properties.items() if not value
         ]
         self.properties = {name: value for name, value in self.properties.items() if value}
         self._asked: set[str] = set()
+
+    def _expanded(self, value: str) -> str:
+        """`${name}` stands for another property, and `${env.NAME}` for a variable. An unknown one stays."""
+
+        def meaning(match: re.Match[str]) -> str:
+            name = match[1]
+            if name.startswith("env."):
+                return os.environ.get(name.removeprefix("env."), match[0])
+            return self.properties.get(current_name(name), match[0])
+
+        for _ in range(_DEEPEST_REFERENCE):
+            value = re.sub(r"\$\{([^${} ]+)\}", meaning, value)
+        return value
 
     def text(self, name: str, default: str = "") -> str:
         self._asked.add(name)

@@ -234,17 +234,19 @@ class StreamingJob:
         return steps.through(steps.read(source), mapper, "the mapper")
 
     def _steps(self) -> Dataset:
-        shared = self._surroundings(), self._keys()
-        dataset = self._mapped(self._step("mapper", self._command("mapper"), *shared))
+        around, keys = self._surroundings(), self._keys()
+        dataset = self._mapped(self._step("mapper", self._command("mapper"), around, keys))
         if not self._reducers:
             return dataset
         reducer = self._command("reducer")
         combiner = "aggregate" if reducer == "aggregate" else self._command("combiner")
+        if isinstance(combiner, tuple) and self._reducers > 1:
+            keys = structs.replace(keys, pinned_among=self._reducers)
         if combiner != "identity":
-            step = self._step("combiner", combiner, *shared)
+            step = self._step("combiner", combiner, around, keys)
             dataset = steps.through(dataset, step, "the combiner", "combine_blocks")
-        dataset = steps.shuffled(dataset, self._reducers, partitioner=shared[1])
-        return steps.through(dataset, self._step("reducer", reducer, *shared), "the reducer")
+        dataset = steps.shuffled(dataset, self._reducers, partitioner=keys)
+        return steps.through(dataset, self._step("reducer", reducer, around, keys), "the reducer")
 
 
 def _variables(entries: list[str]) -> dict[str, str]:

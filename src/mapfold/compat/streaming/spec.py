@@ -22,6 +22,9 @@ class Keys(Struct, frozen=True):
     separator: bytes
     compared_by: tuple[KeySpec, ...]
     partitioned_by: tuple[KeySpec, ...] | None  # None: Hadoop's hash of the whole key
+    # A combiner's lines stay in the part that its input came from, whatever their keys. If this is the number
+    # of parts, each key crosses the shuffle after the number of its own.
+    pinned_among: int = 0
 
     def __call__(self, keys: Any, reducers: int) -> Any:
         from mapfold.compat.streaming.tasks import partitions
