@@ -127,11 +127,3 @@ def encode_each(records: list[Any], encode: Callable[[Any], bytes]) -> bytes:
     except RecursionError:
         raise DataError("a record is nested too deeply to be written", len(done)) from None
     return b"".join(done)
-
-
-def short(value: Any) -> str:
-    """The start of a value, for a message."""
-    try:
-        return f"{value!r:.80}"
-    except (ValueError, RecursionError):  # it holds a huge integer, or is nested too deeply
-        return f"a {type(value).__name__}"

@@ -6,7 +6,8 @@ from functools import partial
 from typing import IO, Any
 
 from mapfold.errors import DataError, UsageError
-from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, LineSink, encode_each, short
+from mapfold.excerpt import beginning
+from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, LineSink, encode_each
 from mapfold.formats.filesource import ParsedFiles, Piece
 from mapfold.formats.paths import Paths
 from mapfold.settings import whole_number
@@ -34,12 +35,12 @@ class BinarySource(ParsedFiles):
                 yield Block(records, path, partial(range, start, offset, size))
             if extra:
                 why = f"the last record has {extra} bytes, not {size}: truncated, or a wrong record_size"
-                yield BadRecord(why, path, offset, short(raw[-extra:][:80]))
+                yield BadRecord(why, path, offset, beginning(raw[-extra:][:80]))
 
 
 def _raw(record: Any) -> bytes:
     if not isinstance(record, bytes | bytearray | memoryview):
-        raise DataError(f'format="binary" writes bytes, not {type(record).__name__}: {short(record)}')
+        raise DataError(f'format="binary" writes bytes, not {type(record).__name__}: {beginning(record)}')
     return bytes(record)
 
 

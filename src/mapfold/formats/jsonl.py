@@ -12,7 +12,8 @@ from typing import IO, Any
 import msgspec
 
 from mapfold.errors import DataError
-from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each, short
+from mapfold.excerpt import beginning
+from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each
 from mapfold.formats.filesource import TO_THE_END, Piece
 from mapfold.formats.json_blocks import json_lines
 from mapfold.formats.lines import BOM, LineSource, line_starts
@@ -108,7 +109,7 @@ def to_json(value: Any) -> bytes:
         except UnicodeEncodeError:  # a lone surrogate has an escape, but no UTF-8
             return _encode_ascii(value).encode()
     except (TypeError, ValueError) as error:
-        raise DataError(f"{short(value)} cannot be written as JSON ({error}): convert it first") from None
+        raise DataError(f"{beginning(value)} cannot be written as JSON ({error}): convert it first") from None
 
 
 class JsonlSink(LineSink):

@@ -14,7 +14,8 @@ import pyarrow.parquet as pq
 from pyarrow import types
 
 from mapfold.errors import DataError, UsageError
-from mapfold.formats.base import Sink, short
+from mapfold.excerpt import beginning
+from mapfold.formats.base import Sink
 from mapfold.formats.rows import plain_numpy
 
 CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4")
@@ -40,7 +41,9 @@ Copier = Callable[[Any], Any]
 
 
 def _misfit(value: Any, field: Any) -> DataError:
-    return DataError(f"{short(value)} does not fit the column {field.name!r} ({field.type}) of the schema")
+    return DataError(
+        f"{beginning(value)} does not fit the column {field.name!r} ({field.type}) of the schema"
+    )
 
 
 def _same_zoning(value: datetime, field: Any, zoned: bool) -> datetime:
@@ -96,10 +99,12 @@ def _row_copier(fields: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
         if isinstance(row, dict):
             if not known.issuperset(row):
                 extra = next(key for key in row if key not in known)
-                raise DataError(f"{short(row)} has the key {extra!r}, which the schema lacks")
+                raise DataError(f"{beginning(row)} has the key {extra!r}, which the schema lacks")
             row = map(row.get, names)
         elif not isinstance(row, tuple | list) or len(row) != len(names):
-            raise DataError(f"a Parquet row is a dict, or a tuple of {len(names)} values, not {short(row)}")
+            raise DataError(
+                f"a Parquet row is a dict, or a tuple of {len(names)} values, not {beginning(row)}"
+            )
         return tuple(map(call, copiers, row))
 
     return copy

@@ -6,13 +6,13 @@ from itertools import chain
 from typing import IO, Any
 
 from mapfold.errors import DataError
-from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each, short
+from mapfold.excerpt import beginning
+from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each
 from mapfold.formats.filesource import Piece
 from mapfold.formats.lines import BOM, LineSource, line_starts, split_lines
 from mapfold.formats.paths import Paths
 
 _PLAIN = {str, int, float, bool}  # `%s` writes these as a field should be
-_USE_JSONL = 'write it with format="jsonl"'
 
 
 class TextSource(LineSource):
@@ -97,6 +97,10 @@ def _is_array(value: Any) -> bool:
     return type(value).__module__ == "numpy" and bool(getattr(value, "ndim", 0))
 
 
+def _not_text(why: str) -> DataError:
+    return DataError(f'{why}: write it with format="jsonl"')
+
+
 def _fields(value: Any) -> list[bytes]:
     if isinstance(value, tuple):
         return [field for item in value for field in _fields(item)]
@@ -109,7 +113,7 @@ def _fields(value: Any) -> list[bytes]:
     try:
         return [b"" if value is None else str(value).encode()]
     except UnicodeEncodeError:
-        raise DataError(f"{short(value)} holds a lone surrogate, which UTF-8 cannot: {_USE_JSONL}") from None
+        raise _not_text(f"{beginning(value)} holds a lone surrogate, which UTF-8 cannot") from None
     except ValueError:
         if type(value) is not int:
             raise
@@ -122,7 +126,7 @@ def _line(record: Any) -> bytes:
     fields = _fields(record)
     line = b"\t".join(fields)
     if b"\n" in line or b"\r" in line:
-        raise DataError(f"the record {short(record)} holds a line break, so it is not one line: {_USE_JSONL}")
+        raise _not_text(f"the record {beginning(record)} holds a line break, so it is not one line")
     if fields and line.count(b"\t") - fields[-1].count(b"\t") != len(fields) - 1:
-        raise DataError(f"the record {short(record)} has a tab in a field that is not its last: {_USE_JSONL}")
+        raise _not_text(f"the record {beginning(record)} has a tab in a field that is not its last")
     return line + b"\n"

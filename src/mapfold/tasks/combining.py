@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from mapfold.errors import DataError
+from mapfold.excerpt import beginning
 from mapfold.protocol import Place
 from mapfold.shuffle.columns import Column, Nones, Numbers, Tuples, concat
 from mapfold.shuffle.groups import Groups, expand
@@ -16,7 +17,7 @@ from mapfold.shuffle.ordering import Grouping
 from mapfold.shuffle.strings import Ints, offsets_of
 from mapfold.shuffle.values import Feeder
 from mapfold.tasks.activity import Activity
-from mapfold.tasks.cursor import Batch, beginning
+from mapfold.tasks.cursor import Batch
 from mapfold.tasks.loops import Call, LoopWriter
 from mapfold.tasks.pairs_out import PairOutlet
 

@@ -1,17 +1,13 @@
 """Knows the current record at no cost to the loop: a list iterator says how many are left."""
 
-import reprlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import length_hint
 from typing import Any
 
 from msgspec import Struct
 
+from mapfold.excerpt import beginning
 from mapfold.protocol import Place
-
-_START_LENGTH = 120
-_SHORT = reprlib.Repr()
-_SHORT.maxstring = _SHORT.maxother = _SHORT.maxlong = _START_LENGTH
 
 
 class Batch(Struct):
@@ -37,14 +33,6 @@ class Batch(Struct):
             return Place(key=beginning(self.items[index]))
         ordinal = None if self.ordinal is None else self.ordinal + index
         return Place(ordinal, self.path, self.position(index), start=beginning(self.items[index]))
-
-
-def beginning(record: Any) -> str:
-    try:
-        text = repr(record[: _START_LENGTH + 1]) if type(record) in (str, bytes) else _SHORT.repr(record)
-    except Exception:  # as for an int of more digits than Python will print
-        return f"<a {type(record).__name__}>"
-    return text if len(text) <= _START_LENGTH else f"{text[:_START_LENGTH]}..."
 
 
 class Cursor:

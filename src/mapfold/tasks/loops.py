@@ -8,7 +8,7 @@ from types import AsyncGeneratorType, CellType, CodeType, CoroutineType, Functio
 from typing import Any, NamedTuple
 
 from mapfold.errors import DataError
-from mapfold.tasks.cursor import beginning
+from mapfold.excerpt import beginning
 from mapfold.tasks.inlining import inline
 from mapfold.tasks.outlet import PREFIX, Outlet
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from mapfold.errors import DataError
+from mapfold.excerpt import beginning
 from mapfold.shuffle.columnize import repeated, value_column
 from mapfold.shuffle.columns import Column, Tuples
 from mapfold.shuffle.flattening import flattener
@@ -12,7 +13,6 @@ from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.keys import key_column
 from mapfold.shuffle.snapshots import ATOMS, Snapshot, cannot_change, freeze
 from mapfold.shuffle.spill import MapBuffer
-from mapfold.tasks.cursor import beginning
 from mapfold.tasks.outlet import Outlet, Shape, cannot_change_code, is_literal, leaves, source_of
 
 FLUSH_IF_FULL = "if _mf_len(_mf_lane0) >= _mf_limit: _mf_flush()"

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from mapfold.excerpt import beginning
 from mapfold.plan import Aggregate, Blocks, FromShuffle, Reduce, Sort, TaskSpec
 from mapfold.protocol import HotKey
 from mapfold.shipping import load
@@ -19,7 +20,7 @@ from mapfold.shuffle.merge import Merge
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.shuffle.values import Feeder, LargeValues, sorted_values
 from mapfold.tasks.activity import Activity
-from mapfold.tasks.cursor import Batch, beginning
+from mapfold.tasks.cursor import Batch
 from mapfold.tasks.site import Site
 
 _BUILT_IN: dict[str, Callable[[Sequence[Any]], Any]] = {"sum": sum, "len": sum, "min": min, "max": max}
