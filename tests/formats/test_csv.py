@@ -175,3 +175,18 @@ def test_a_field_of_many_blocks(tmp_path):
 def test_wrong_arguments(options):
     with pytest.raises(UsageError, match=next(iter(options))):
         CsvSource("a.csv", **options)
+
+
+@pytest.mark.parametrize("again", ["name,note", "\ufeffname,note", '\ufeff"name","note"'])
+@pytest.mark.parametrize("split_size", [7, 1000])
+def test_a_header_in_the_middle_is_a_bad_record(tmp_path, again, split_size):
+    path = saved(tmp_path / "joined.csv", f"{CLEAN}{again}\ncy,note\n")
+    *before, (_, bad), (_, after) = placed(CsvSource(path), split_size)
+    assert ([row for _, row in before], type(bad), after) == (ROWS, BadRecord, {"name": "cy", "note": "note"})
+    with pytest.raises(DataError, match=r"line 4.*repeats the header"):
+        records(CsvSource(path), split_size)
+    assert len(records(CsvSource(path, skip_lines=1, names=["name", "note"]), split_size)) == 4
+
+
+def test_a_single_column_may_hold_its_own_name(tmp_path):
+    assert records(CsvSource(saved(tmp_path / "a.csv", "word\nword\n"))) == [{"word": "word"}]

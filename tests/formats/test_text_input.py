@@ -11,6 +11,7 @@ from reading import blocks, placed, records, saved
 from mapfold.errors import DataError, UsageError
 from mapfold.formats import lines
 from mapfold.formats.base import BadRecord
+from mapfold.formats.csv import CsvSource
 from mapfold.formats.text import TextSource
 
 
@@ -57,9 +58,17 @@ def test_an_undecodable_line_is_named_and_the_rest_survive(tmp_path):
     assert records(TextSource(path, "latin-1"))[2] == "café"
 
 
-def test_utf16_without_its_encoding_is_not_a_record_to_skip(tmp_path):
-    with pytest.raises(DataError, match=r"is UTF-16.*encoding="):
-        placed(TextSource(saved(tmp_path / "a.txt", "a\nb\n".encode("utf-16"))))
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", ["a,b\nc,d\n", "a,b\r\n1,2", "name,town\nLi,上海\n"])
+@pytest.mark.parametrize("source", [TextSource, CsvSource])
+def test_utf16_without_its_encoding_is_not_a_record_to_skip(tmp_path, source, text, encoding):
+    with pytest.raises(DataError, match=f'is UTF-16.*encoding=.*"{encoding}"'):
+        placed(source(saved(tmp_path / "a.txt", text.encode(encoding))))
+
+
+@pytest.mark.parametrize("line", ["a\0b\0c", "first\0second\0", "\0\0\0\0", "a\0"])
+def test_other_text_with_nuls_is_read(tmp_path, line):
+    assert records(TextSource(saved(tmp_path / "a.txt", f"{line}\nend"))) == [line, "end"]
 
 
 def test_truncated_utf16_names_the_byte(tmp_path):

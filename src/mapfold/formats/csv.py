@@ -149,6 +149,7 @@ class CsvSource(LineSource):
             if layout.width > len(layout.names):
                 rows = [_trimmed(row, layout) for row in rows]
             records = dict_maker(layout.names)(rows)
+            self._refuse_header(rows, layout)
         except (ValueError, csv.Error):
             yield from self.one_by_one(path, filled(), partial(self._record, path, layout))
             return
@@ -179,7 +180,19 @@ class CsvSource(LineSource):
                 f"cut at {layout.delimiter!r}: mend the row or drop it with skip_bad_records=, "
                 f"name another separator with delimiter=, or {TITLE_ADVICE}"
             )
+        self._refuse_header([row], layout)
         return dict(zip(layout.names, row, strict=True))
+
+    def _refuse_header(self, rows: list[list[str]], layout: Layout) -> None:
+        """In a single column, such as a list of words, the header's text is likely to be data."""
+        first, *others = layout.names
+        if others and not self._names and others[-1] in map(itemgetter(-1), rows):
+            spellings = (first, f"\ufeff{first}", f'\ufeff"{first}"')
+            if any(row[1:] == others and row[0] in spellings for row in rows):
+                raise ValueError(
+                    "the row repeats the header, as where files were joined: read the files themselves, "
+                    "drop such rows with skip_bad_records=, or keep them with skip_lines=1, names=[...]"
+                )
 
 
 def _trimmed(row: list[str], layout: Layout) -> list[str]:

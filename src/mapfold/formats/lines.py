@@ -15,7 +15,12 @@ from mapfold.formats.filesource import ParsedFiles, Piece, contents, open_stored
 from mapfold.formats.paths import WEB, InputFile, Paths, list_files
 
 BOM = codecs.BOM_UTF8
-_WIDE_BOMS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+# How UTF-16 starts: with its BOM, or else with a NUL beside each Latin letter.
+_WIDE_STARTS = {
+    "utf-16": re.compile(rb"\xff\xfe|\xfe\xff"),
+    "utf-16-le": re.compile(rb"(?:[^\0]\0){8}|(?:[^\0]\0){2,}(?:[\r\n]\0|[\r\n]?\Z)"),
+    "utf-16-be": re.compile(rb"(?:\0[^\0]){8}|(?:\0[^\0])+\0[\r\n]"),
+}
 # In these, a byte below 128 is always its ASCII character, so a file can be cut without decoding it.
 _BYTEWISE = ("utf-8", "ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman", "euc_jp")
 _ARCHIVE = re.compile(r"\.(zip|7z|t[gx]z|tbz2?|tar(\.(gz|bz2|xz|zst))?)\Z", re.IGNORECASE)
@@ -166,8 +171,10 @@ class LineSource(ParsedFiles):
 
     def refuse_utf16(self, top: bytes, path: str) -> None:
         """In a one-byte encoding it would decode without an error, into nonsense."""
-        if self._decodes and top.startswith(_WIDE_BOMS):
-            raise DataError(f"{path}, line 1, is UTF-16 and not {self._encoding}: {self.encoding_advice}")
+        for name, start in _WIDE_STARTS.items() if self._decodes else ():
+            if start.match(top):
+                advice = self.encoding_advice.replace('"utf-16"', f'"{name}"')
+                raise DataError(f"{path}, line 1, is UTF-16 and not {self._encoding}: {advice}")
 
     def undecodable(self, error: UnicodeDecodeError) -> str:
         return f"byte 0x{error.object[error.start]:02X} is not valid {self._encoding}: {self.encoding_advice}"
