@@ -16,7 +16,7 @@ _DECOMPRESS = {".gz": gzip.decompress, ".bz2": bz2.decompress, ".deflate": zlib.
 
 
 def run(words, folder, status=0, **options):
-    environment = os.environ | {"LC_ALL": "C"} | options.pop("env", {})
+    environment = os.environ | {"LC_ALL": "C", "MRJOB_CONF": os.devnull} | options.pop("env", {})
     options.setdefault("input", b"")
     done = subprocess.run(list(map(str, words)), cwd=folder, env=environment, capture_output=True, **options)
     done.stderr = done.stderr.decode(errors="replace")

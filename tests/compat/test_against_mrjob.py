@@ -1,6 +1,7 @@
 """The same jobs on real mrjob's local runner. The parts, end to end, must hold the same bytes."""
 
 import gzip
+import lzma
 import re
 import shlex
 from pathlib import Path
@@ -26,7 +27,10 @@ CASES = [
     ("Shipped", "odd.txt"),
     ("Counters", "a.txt"),
     ("Surroundings", "-D my.flag=on --cmdenv GIVEN=yes a.txt b.txt.gz"),
-    ("WholeFiles", "a.txt b.txt.gz empty.txt"),
+    ("WholeFiles", "a.txt b.txt.gz empty.txt c.xz"),
+    ("FileNames", "./odd.txt lists/ rec*.jsonl c*s/m*.conf"),
+    ("Configured", "-c confs/main.conf -D c=switch --cmdenv PATH=/switch empty.txt"),
+    ("Helpers", "empty.txt"),
     ("Commands", "a.txt"),
     ("Filters", "a.txt"),
     ("CombinerOnly", "odd.txt"),
@@ -53,6 +57,21 @@ def test_the_lines_are_mrjobs(tmp_path, job, arguments):
         "odd.txt": b"\xef\xbb\xbfbom\r\n\ncaf\xe9\tx\ty\rlone\nca\tz\r\r\n\x7f\xff\n\x01\xff\n\xfe\xff\nz\n",
         "records.jsonl": "".join(f'{{"n": {n % 12}, "tag": "é{n}"}}\n' for n in range(50)),
         "lists/stop.txt": "Z ZZ",
+        "c.xz": lzma.compress(b"mrjob leaves it packed"),
+        "confs/lib/on_the_path.py": "NAME = 'found'",
+        "confs/base.conf": '{"runners": {"local": {"cmdenv": {"PATH": "/base"}, "upload_files": ["a.txt"], '
+        '"jobconf": {"a": "base", "d": true, "e": 1}}}}',
+        "confs/main.conf": """
+            include: base.conf
+            runners:
+              inline:
+                cmdenv: {TZ: UTC}
+              local:
+                cmdenv: {TZ: JST-9, PATH: /main, PYTHONPATH: lib}
+                jobconf: {a: main, b: main, e: !clear null}
+                upload_files: !clear [lists/*.txt]
+                upload_dirs: confs/lib
+        """,
     }
     put(tmp_path, files)
     words = [SCRIPT, "-r", "local", "--no-conf", *shlex.split(arguments)]

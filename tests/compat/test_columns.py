@@ -2,19 +2,24 @@
 
 import json
 import re
+from copy import deepcopy
 from fractions import Fraction
 from itertools import pairwise
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from mapfold.compat.fields import Split
-from mapfold.compat.mrjob.pairs import json_texts
+from mapfold.compat.mrjob.pairs import Backlog, JsonOutlet, decoded_keys, json_texts
 from mapfold.compat.streaming.aggregate import java_double
 from mapfold.compat.streaming.keyfields import field_partitions, hash_partitions, keys_in, sort_forms
 from mapfold.compat.streaming.keyspec import KeySpec, parse_key_specs
+from mapfold.formats.json_blocks import json_lines
 from mapfold.shuffle.strings import Strings
+from mapfold.tasks.blocks import raw
+from mapfold.tasks.loops import Call, LoopWriter
 
 LINES = st.lists(
     st.lists(
@@ -115,3 +120,67 @@ def test_json_in_bulk_is_json(items):
     expected = [json.dumps(item).encode() for item in items]
     assert json_texts(items).tolist() == expected
     assert json_texts([*items, b"[1]"]).tolist() == [*expected, b"[1]"]
+
+
+class Word(str):
+    pass
+
+
+MARKED = st.sampled_from(["\0\1", '"\0\1', '\0\1", ', ', "\\u0000\\u0001", '])
+NESTED = st.recursive(
+    PLAIN | MARKED,
+    lambda inner: st.lists(inner, max_size=2) | st.dictionaries(TEXT | MARKED, inner, max_size=2),
+)
+SIMPLE = st.text("ab ,", max_size=2)
+ITEMS = st.one_of(
+    st.lists(items, min_size=1, max_size=8)
+    for items in (SIMPLE, SIMPLE | SIMPLE.map(Word), TEXT, SIMPLE | NESTED, st.integers() | st.booleans())
+)
+
+
+@given(ITEMS | st.lists(st.integers(-(2**70), 2**70), min_size=1))
+def test_a_block_of_json_has_a_line_for_each_value_unless_one_holds_the_mark(values):
+    expected = "".join(json.dumps(value) + "\n" for value in values)
+    block = json_lines(values, json.dumps)
+    assert block == expected.encode() or (block is None and json.dumps("\0\1") in expected)
+
+
+@given(ITEMS, MANY, SMALL)
+def test_keys_decode_in_bulk_as_they_do_alone(keys, times, skipped):
+    texts = [json.dumps(key).encode() for key in keys] * times
+    column = Strings.of([b'"\\""'] * skipped + texts + [b"1"]).slice(skipped, skipped + len(texts))
+    assert repr(decoded_keys(raw(column))) == repr(list(map(json.loads, texts)))
+
+
+def each_item(_, items):
+    for item in items:
+        yield item, 1
+
+
+def lines_from_the_bulk_loop(lists):
+    backlog = Backlog(1 << 30, "")
+    outlet = JsonOutlet(backlog, 1 << 20, as_pairs=False)
+    writer = LoopWriter({"activity": SimpleNamespace(), "flush": outlet.drain}, may_inline=True)
+    loop = writer.write([Call("reduce", each_item)], outlet)
+    assert any(
+        "_mf_join" in getattr(cell.cell_contents, "__code__", loop.__code__).co_freevars
+        for cell in loop.__closure__
+    )
+    loop((None, items) for items in lists)
+    for item in (item for items in lists for item in items if isinstance(item, list | dict)):
+        item.clear()  # too late to matter
+    outlet.drain()
+    return b"".join(backlog.emptied()).decode()
+
+
+@given(st.lists(st.tuples(ITEMS, st.sampled_from([1, 1, 60]), st.sampled_from([list, tuple])), max_size=4))
+def test_a_loop_over_items_yields_them_as_they_were(calls):
+    lists = [kind(items * times) for items, times, kind in calls]
+    expected = "".join(f"{json.dumps(item)}\t1\n" for items in lists for item in items)
+    assert lines_from_the_bulk_loop(deepcopy(lists)) == expected
+
+
+@pytest.mark.parametrize("items", [[b"1"], ["a", b"1"], ["a", {1}]])
+def test_a_loop_over_items_refuses_what_json_does(items):
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        lines_from_the_bulk_loop([items])

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from compat.running import MAPFOLD, parts, prose, put, run
 
+from mapfold.compat.mrjob.protocol import ReprValueProtocol
 from mapfold.compat.mrjob.step import MRStep
 
 CATALOGUE = Path(__file__).parent / "jobs" / "catalogue.py"
@@ -338,3 +339,69 @@ def test_a_reader_that_stops_early_is_no_failure(tmp_path):
     put(tmp_path, {"job.py": f"{TWO_JOBS}        Firsts.run()", "in.txt": b"one\n" * 100_000})
     done = run(["sh", "-c", '"$@" | head -n 1', "sh", *MAPFOLD, "mrjob", "job.py", "-q", "in.txt"], tmp_path)
     assert (done.stdout, done.stderr) == (b'"o"\t1\n', "")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_the_usual_conf_file_is_read(tmp_path, workers):
+    put(tmp_path, {".mrjob.conf": "runners: {inline: {cmdenv: {TZ: JST-9}}, local: {setup: [cd x]}}"})
+    body = "import time\ndef mapper_init(self): yield self.time.localtime(0).tm_hour, 1\ndef mapper(*_): pass"
+
+    def job(arguments, status=0, **variables):
+        environment = {"HOME": str(tmp_path), "TZ": "UTC", "MRJOB_CONF": ""} | variables
+        return written(
+            body, f"--workers {workers} {arguments} in.txt", tmp_path, env=environment, status=status
+        )
+
+    assert pairs(job("").stdout) == [(9, 1)]
+    assert pairs(job("--no-conf").stdout) == [(0, 1)]
+    assert "`setup` for the local runner is not supported" in job("-r local", 2).stderr
+    put(tmp_path, {"bad": "runners: {inline: ["})
+    assert "cannot use the configuration" in job("", 2, MRJOB_CONF="~/bad").stderr
+
+
+def test_a_file_is_named_as_the_user_wrote_it(tmp_path):
+    put(tmp_path, {"orders/users.csv": "1", "orders/more/a": "2", "b.csv": "3", "c": "4"})
+    done = known("FileNames", f"users.csv ./more/ ../*.csv {tmp_path}/c", tmp_path / "orders")
+    names = ["users.csv", "./more/a", "../b.csv", f"{tmp_path}/c"]
+    assert pairs(done.stdout) == [(f"file://{name}", True) for name in sorted(names)]
+
+
+def test_an_input_may_also_be_the_value_of_a_switch(tmp_path):
+    put(tmp_path, {"a": "Za Zb", "b": "Za"})
+    done = known("Arguments", "a --pattern Z --stop-words b b", tmp_path)
+    assert [word for word, _ in pairs(done.stdout)] == ["Zb"]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_each_task_may_wrap_the_standard_streams_and_add_log_handlers(tmp_path, workers):
+    body = """
+        import io, logging, sys
+        for name in ("stdin", "stdout", "stderr"):
+            setattr(sys, name, io.TextIOWrapper(getattr(sys, name).buffer, "utf-8"))
+        def mapper_init(self):
+            self.log = self.logging.getLogger("mine")
+            self.log.addHandler(self.logging.StreamHandler())
+        def mapper(self, _, line):
+            print("printed", line)
+            self.log.warning("logged %s", line)
+            yield line, 1
+        def reducer(self, line, ones):
+            yield line, sum(ones)
+    """
+    done = written(body, f"--workers {workers} in.txt in.txt in.txt", tmp_path)
+    assert pairs(done.stdout) == [("one", 3), ("six", 3), ("two", 3)]
+    assert done.stderr.count("printed six") == done.stderr.count("logged six") == 3
+
+
+def test_repr_reads_plain_data_and_runs_no_code():
+    value = [set(), range(1, 5), -2j, {"a": (None, b"")}]
+    assert ReprValueProtocol().read(ReprValueProtocol().write(None, value)) == (None, value)
+    with pytest.raises(ValueError, match="not the repr of plain data"):
+        ReprValueProtocol().read(b"().__class__")
+    with pytest.raises(NameError):
+        ReprValueProtocol().read(b"print(1)")
+
+
+@pytest.mark.parametrize("line", ["import mrjob.emr", "from mrjob.util import zip_dir"])
+def test_a_part_of_mrjob_that_is_missing_is_explained(tmp_path, line):
+    assert "its own version of mrjob" in written(line, "in.txt", tmp_path, status=1).stderr

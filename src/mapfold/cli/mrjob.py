@@ -77,6 +77,10 @@ class _Command:
             script.execute(self._script, module)
         except (SystemExit, BrokenPipeError) as ending:  # --help, a wrong switch, `| head`: no failure
             return ending
+        except ImportError as error:
+            if (error.name or "").startswith(("mrjob.", script.__package__)):
+                error.add_note("mapfold has its own version of mrjob, with only what jobs themselves use")
+            raise
         return None
 
     def run(self) -> None:

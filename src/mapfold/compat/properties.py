@@ -51,6 +51,10 @@ def current_name(name: str) -> str:
     return _NEW_NAMES.get(name, name)
 
 
+def old_name(name: str) -> str:
+    return _OLD_NAMES.get(name, name)
+
+
 def variables_for(name: str) -> list[str]:
     """The environment variables that hold a property: under this name first, then under its other."""
     names = [name, *filter(None, [_OLD_NAMES.get(name), _NEW_NAMES.get(name)])]

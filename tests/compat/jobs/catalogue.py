@@ -3,10 +3,11 @@
 import math
 import os
 import re
+import time
 from collections import Counter, namedtuple
 from fractions import Fraction
 
-from mrjob import protocol
+from mrjob import compat, conf, protocol, util
 from mrjob.compat import jobconf_from_env
 from mrjob.job import MRJob
 from mrjob.step import MRStep
@@ -192,6 +193,49 @@ class Surroundings(MRJob):
 
     def add(self, name, found):
         yield name, [*found, jobconf_from_env("my.setting")]
+
+
+class FileNames(MRJob):
+    def steps(self):
+        return [
+            MRStep(mapper=self.first),
+            MRStep(mapper=self.later, reducer=lambda name, flags: [(name, all(flags))]),
+        ]
+
+    def first(self, _, line):
+        yield jobconf_from_env("map.input.file"), None
+
+    def later(self, name, _):
+        yield name, os.path.basename(jobconf_from_env("map.input.file")).startswith("part-")
+
+
+class Configured(MRJob):
+    JOBCONF = {"b": "job", "c": "job"}  # noqa: RUF012
+
+    def mapper_init(self):
+        import on_the_path
+
+        yield on_the_path.NAME, sorted(name for name in os.listdir() if name.endswith(".txt"))
+        yield time.localtime(0).tm_hour, os.environ["PATH"].split(":")[:4]
+        yield "properties", list(map(jobconf_from_env, "abcde"))
+
+
+class Helpers(MRJob):
+    INTERNAL_PROTOCOL = protocol.ReprProtocol
+
+    def mapper_final(self):
+        yield "repr", (set(), range(3), -1 + 2j, {-1.5: b""})
+        yield "eval", util.safeeval("[set([1]), range(n)]", {"n": 2})
+        yield "dicts", conf.combine_dicts({"a": 1, "b": 2}, None, {"a": None, "b": conf.ClearedValue(None)})
+        yield "envs", conf.combine_envs({"A": "1", "APATH": "1"}, {"A": "2", "APATH": "2"})
+        yield "lists", (conf.combine_lists("ab", None, (1, 2), 3), conf.combine_cmds("a", "b 'c d'", None))
+        yield "jobconfs", conf.combine_jobconfs({"a": 1, "b": True, "c": 1}, {"c": None})
+        yield "util", (util.shlex_split("a 'b c'"), util.expand_path("$JOB/x"), util.file_ext("a.tar.gz"))
+        for version in ("0.20", "1.0.3", "2.7.1", "10.0"):
+            yield version, (compat.uses_yarn(version), compat.translate_jobconf("map.input.file", version))
+
+    def reducer(self, key, values):
+        yield key, repr(next(values))
 
 
 class WholeFiles(MRJob):

@@ -1,26 +1,33 @@
-"""What jobs import from `mrjob.compat`, `mrjob.parse`, `mrjob.py2` and `mrjob.util`."""
+"""What jobs import from `mrjob.compat`, `mrjob.util` and the like. One module stands for them all."""
 
 import os
-import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
-from urllib.parse import urlparse as urlparse
 
-from mapfold.compat.properties import current_name, variables_for
+from mapfold.compat.properties import variables_for
 
 PY2 = False
 string_types = (str,)
 integer_types = (int,)
+xrange = range
+
+
+def __getattr__(name: str) -> Any:
+    """The helpers that few jobs use are loaded only for those jobs."""
+    if name == "__all__" or not name.startswith("_"):
+        from mapfold.compat.mrjob import combining, oddments
+
+        names = vars(combining) | vars(oddments) | globals()
+        if name == "__all__":
+            return [known for known in names if not known.startswith("_")]
+        if name in names:
+            return names[name]
+    raise AttributeError(f"mapfold's version of mrjob has no {name}")
 
 
 def jobconf_from_env(name: str, default: Any = None) -> Any:
     """A job property, under its old or its new name."""
     return next((os.environ[variable] for variable in variables_for(name) if variable in os.environ), default)
-
-
-def jobconf_from_dict(jobconf: Mapping[str, Any], name: str, default: Any = None) -> Any:
-    current = {current_name(known): value for known, value in jobconf.items()}
-    return jobconf.get(name, current.get(current_name(name), default))
 
 
 def to_unicode(text: bytes | str) -> str:
@@ -31,33 +38,16 @@ def to_unicode(text: bytes | str) -> str:
         return error.object.decode("latin-1")
 
 
-def is_uri(uri: str) -> bool:
-    return "://" in uri and bool(urlparse(uri).scheme)
+def expand_path(path: str | None) -> Any:
+    return path and os.path.expanduser(os.path.expandvars(path))
 
 
-def is_s3_uri(uri: str) -> bool:
-    return urlparse(uri).scheme in ("s3", "s3a", "s3n") and bool(urlparse(uri).netloc)
+def is_compressed(path: str) -> bool:
+    return path.endswith((".gz", ".bz2"))
 
 
-def parse_s3_uri(uri: str) -> tuple[str, str]:
-    """The bucket and the key."""
-    if not is_s3_uri(uri):
-        raise ValueError(f"{uri} is no S3 URL")
-    return urlparse(uri).netloc, urlparse(uri).path[1:]
-
-
-def unique(items: Iterable[Any]) -> Iterator[Any]:
-    return iter(dict.fromkeys(items))
-
-
-def cmd_line(args: Iterable[Any]) -> str:
-    return shlex.join(map(str, args))
-
-
-def file_ext(filename: str) -> str:
-    """All of a name's extensions: ".tar.gz"."""
-    _, dot, rest = filename.lstrip(".").partition(".")
-    return dot + rest
+def as_property(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)
 
 
 def log_to_stream(

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, ClassVar, NoReturn, Self
 
-from mapfold.compat.mrjob.conveniences import log_to_null, log_to_stream, to_lines
+from mapfold.compat.mrjob.conveniences import expand_path, log_to_null, log_to_stream, to_lines
 from mapfold.compat.mrjob.protocol import JSONProtocol, RawValueProtocol
 from mapfold.compat.mrjob.script import Launched, Session
 from mapfold.compat.mrjob.step import PARTS, MRStep, SparkStep, stations
@@ -19,9 +19,13 @@ class TaskSide:
     """What a job learns when it is made for a task, before its own `__init__` has run."""
 
     def __init__(
-        self, options: dict[str, Any], count: Callable[[str, int], None], set_status: Callable[[str], None]
+        self,
+        arguments: Iterable[str],
+        options: dict[str, Any],
+        count: Callable[[str, int], None],
+        set_status: Callable[[str], None],
     ) -> None:
-        self.options, self.count, self.set_status = options, count, set_status
+        self.arguments, self.options, self.count, self.set_status = arguments, options, count, set_status
 
 
 def _undefined(self: Any, *args: Any) -> NoReturn:
@@ -73,7 +77,9 @@ class MRJob:
         self.configure_args()
         if args is not None:
             self.arg_parser.error = _refuse_arguments  # type: ignore[method-assign]
-        self._arguments = sys.argv[1:] if args is None else list(args)
+        else:
+            args = list(self._task_side.arguments) if self._task_side else sys.argv[1:]
+        self._arguments, self._inputs_parsed = list(args), list[str]()
         if Session.without_settings and not self._task_side:
             self._arguments = Session.without_settings(
                 self._arguments, set(self.arg_parser._option_string_actions)
@@ -105,6 +111,7 @@ class MRJob:
 
     def load_args(self, args: list[str]) -> None:
         self.options = self.arg_parser.parse_intermixed_args(args)
+        self._inputs_parsed = list(self.options.args)  # before the job's own code can change them
         if self._task_side:
             forwarded = self._passthru_dests | self._file_dests
             for action in reversed(self.arg_parser._actions):
@@ -196,10 +203,9 @@ class MRJob:
     def _beside_script(self, attribute: str) -> list[str]:
         if isinstance(paths := getattr(self, attribute), str):
             raise TypeError(f"{attribute} must be a list of paths, not one string")
-        paths = [os.path.expanduser(os.path.expandvars(path)) for path in paths]
         return [
             path if "://" in path else os.path.join(os.path.dirname(self.mr_job_script()), path)
-            for path in paths
+            for path in map(expand_path, paths)
         ]
 
     @classmethod

@@ -7,6 +7,12 @@ from typing import Any
 
 from mapfold.compat.mrjob.conveniences import to_unicode
 
+# With no attribute or subscript, a line of input can reach nothing but the names that it is given.
+_PLAIN_SYNTAX = (
+    *(ast.Expression, ast.Constant, ast.Tuple, ast.List, ast.Set, ast.Dict, ast.Call, ast.Name, ast.Load),
+    *(ast.UnaryOp, ast.UAdd, ast.USub, ast.BinOp, ast.Add, ast.Sub),
+)
+
 
 class _Codec:
     def _loads(self, value: bytes) -> Any:
@@ -69,7 +75,11 @@ class _Pickle(_Codec):
 
 class _Repr(_Codec):
     def _loads(self, value: bytes) -> Any:
-        return ast.literal_eval(value.decode())
+        tree = ast.parse(value.decode().lstrip(" \t"), mode="eval")
+        for node in ast.walk(tree):
+            if not isinstance(node, _PLAIN_SYNTAX):
+                raise ValueError(f"{value[:80]!r} is not the repr of plain data")
+        return eval(compile(tree, "<repr>", "eval"), {"__builtins__": {}, "set": set, "range": range})
 
     def _dumps(self, value: Any) -> bytes:
         return repr(value).encode()

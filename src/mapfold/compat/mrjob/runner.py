@@ -4,15 +4,19 @@ import os
 import shlex
 import sys
 import weakref
+from argparse import Namespace
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout
 from functools import partial
+from itertools import filterfalse
 from typing import IO, Any, Self
 
 from msgspec import structs
 
 from mapfold.backends.folders import JobFolder
 from mapfold.compat import lines, luggage, steps
+from mapfold.compat.mrjob.conveniences import as_property, expand_path
 from mapfold.compat.mrjob.job import MRJob
 from mapfold.compat.mrjob.protocol import is_json
 from mapfold.compat.mrjob.script import UNGUARDED, Script, users_modules
@@ -24,15 +28,37 @@ from mapfold.driver.result import Result
 from mapfold.errors import UsageError
 from mapfold.formats.base import BLOCK_SIZE
 from mapfold.formats.filesource import open_stored
-from mapfold.formats.paths import list_files, pin
+from mapfold.formats.paths import WILDCARD, is_url, list_files, pin
 from mapfold.settings import resolve
 
 _TASK_LOOPS = ("run_mapper", "run_combiner", "run_reducer", "map_pairs", "combine_pairs", "reduce_pairs")
 _ONLY_ON_HADOOP = ("partitioner", "hadoop_input_format", "hadoop_output_format", "libjars")
 
 
-def _as_property(value: Any) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _configured(options: Namespace) -> Namespace:
+    usual = os.environ.get("MRJOB_CONF", ""), "~/.mrjob.conf", "/etc/mrjob.conf"
+    if (paths := options.conf_paths) is None:
+        paths = list(filter(os.path.exists, map(expand_path, usual)))[:1]
+    if not paths:
+        return options
+    from mapfold.compat.mrjob.conf_files import configured
+
+    return configured(options, paths)
+
+
+def _without(inputs: list[str], arguments: list[str]) -> tuple[str, ...]:
+    """A word that is also a switch's value stays."""
+    as_input, in_all = Counter(inputs), Counter(arguments)
+    return tuple(word for word in arguments if as_input[word] != in_all[word])
+
+
+def _spellings(inputs: list[str]) -> dict[str, str]:
+    spellings = {}
+    for path in filterfalse(is_url, inputs):
+        while WILDCARD.search(path) and not os.path.lexists(path):
+            path = os.path.dirname(path)
+        spellings[pin(path or os.curdir)] = os.path.expanduser(path)
+    return spellings
 
 
 class Runner:
@@ -45,7 +71,7 @@ class Runner:
         spool: Callable[[IO[bytes] | None], AbstractContextManager[str]],
     ) -> None:
         self._job, self._main, self._overwrite, self._spool = job, main, overwrite, spool
-        self._steps = job.steps()
+        self._steps, self._options = job.steps(), _configured(job.options)
         if not self._steps or not all(isinstance(step, MRStep) for step in self._steps):
             raise UsageError(
                 f"{type(job).__name__} must define a mapper, a reducer, or steps() that gives MRSteps"
@@ -131,9 +157,10 @@ class Runner:
             steps.print_counters(self._result)
 
     def _properties(self, step: MRStep) -> dict[str, str]:
-        layers = self._job.jobconf(), self._job.options.jobconf or {}, step["jobconf"] or {}
-        merged = {current_name(name): value for layer in layers for name, value in layer.items()}
-        return {name: _as_property(value) for name, value in merged.items() if value is not None}
+        # mrjob.conf, then the job, its switches and the step.
+        layers = self._options.jobconf, self._job.jobconf(), self._job.options.jobconf, step["jobconf"]
+        merged = {current_name(name): value for layer in layers for name, value in (layer or {}).items()}
+        return {name: as_property(value) for name, value in merged.items() if value is not None}
 
     def _number(self, step: MRStep, name: str) -> int | None:
         text = self._properties(step).get(name)
@@ -161,7 +188,7 @@ class Runner:
             return Script(path, file.read(), kind.__module__, kind.__name__)
 
     def _launch(self) -> Launch:
-        job, options = self._job, self._job.options
+        job, options = self._job, self._options
         py_files = options.py_files or []
         files = [
             *(options.upload_files or ()),
@@ -181,7 +208,9 @@ class Runner:
         modules = users_modules(sorted(sys.modules))
         return Launch(
             self._script(),
-            tuple(job._arguments),
+            [self._script().path, *job._arguments],
+            _without(job._inputs_parsed, job._arguments),
+            _spellings(options.args),
             file_options,
             luggage.pack(files, archives, carry=bool(self._settings.get("cluster"))),
             tuple(map(luggage.name_of, py_files)),

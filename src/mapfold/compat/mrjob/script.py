@@ -15,7 +15,7 @@ from mapfold.shipping.origins import is_library, is_users_module
 UNGUARDED = "__mrjob__"  # the main script's name where what it guards must not run
 _MAIN_NAMES = ("__main__", UNGUARDED)
 _MODULES = {"job": "job", "step": "step", "protocol": "protocol"}
-_MODULES |= dict.fromkeys(("compat", "parse", "py2", "util"), "conveniences")
+_MODULES |= dict.fromkeys(("cat", "compat", "conf", "parse", "py2", "util"), "conveniences")
 
 
 class Script(Struct, frozen=True):

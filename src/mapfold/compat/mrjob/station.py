@@ -13,7 +13,9 @@ class Launch(Struct, frozen=True):
     """All that it takes to make the job again in a task."""
 
     script: Script
-    arguments: tuple[str, ...]
+    argv: list[str]
+    arguments: tuple[str, ...]  # less the inputs, of which there may be thousands
+    spellings: dict[str, str]  # how the user wrote each input, or the folder that its pattern starts in
     file_options: dict[str, Any]  # the names that shipped file arguments have in the task's folder
     luggage: tuple[Item, ...]
     py_files: tuple[str, ...]

@@ -14,9 +14,11 @@ _NO_EFFECT_ON_HADOOP = (
     "--hadoop-version",
     "--libjars",
 )
-_IDLE_SWITCHES = ("--no-conf", "--no-bootstrap-mrjob", "--no-check-input-paths", "--no-read-logs")
+_IDLE_SWITCHES = [
+    f"--{no}{name}" for name in ("bootstrap-mrjob", "check-input-paths", "read-logs") for no in ("no-", "")
+]
 _REFUSED = {
-    ("-c", "--conf-path"): "give its settings as switches",
+    ("--hadoop-args", "--sort-bin"): "mapfold does the sorting, and runs no Hadoop; set properties with -D",
     ("--setup",): "prepare the environment before the job, and use --cmdenv or --py-files",
     ("--step-output-dir",): "the data between steps is not kept as text",
     (
@@ -65,6 +67,8 @@ def add_switches(parser: argparse.ArgumentParser) -> None:
     add("--cat-output", action=argparse.BooleanOptionalAction, help="print the output, even with -o")
     add("--no-output", dest="cat_output", action="store_false", default=None, help=argparse.SUPPRESS)
     add("-D", "--jobconf", action=_Define, metavar="NAME=VALUE", help="set a job property")
+    add("-c", "--conf-path", dest="conf_paths", action="append", metavar="FILE", help="read this mrjob.conf")
+    add("--no-conf", dest="conf_paths", action="store_const", const=[], help="read no mrjob.conf")
     add("--cmdenv", action=_Define, metavar="NAME=VALUE", help="set a variable for the tasks")
     for kind in ("files", "dirs", "archives"):
         add(
@@ -80,6 +84,7 @@ def add_switches(parser: argparse.ArgumentParser) -> None:
     add("-v", "--verbose", action="store_true", help=argparse.SUPPRESS)
     for switch in (*_NO_EFFECT, *_NO_EFFECT_ON_HADOOP):
         add(switch, help=argparse.SUPPRESS)
+    add("--task-python-bin", "--sh-bin", "--hadoop-log-dirs", help=argparse.SUPPRESS)
     add(*_IDLE_SWITCHES, action="store_true", help=argparse.SUPPRESS)
     for switches, advice in _REFUSED.items():
         add(*switches, action=_Refuse, nargs="?", const=advice, dest="_refused", help=argparse.SUPPRESS)

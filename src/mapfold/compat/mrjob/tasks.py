@@ -2,9 +2,8 @@
 
 import os
 import shutil
-import sys
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import chdir, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from inspect import isgeneratorfunction
 from itertools import chain, groupby, islice, repeat
@@ -15,11 +14,13 @@ from mapfold.compat.child import Program, piped
 from mapfold.compat.fields import Split, lines_of, ranges, rows_of
 from mapfold.compat.lines import UnixLines
 from mapfold.compat.mrjob import pairs, script
+from mapfold.compat.mrjob.conveniences import is_compressed
 from mapfold.compat.mrjob.job import TaskSide
+from mapfold.compat.mrjob.process import Process
 from mapfold.compat.mrjob.protocol import TextValueProtocol, is_json
 from mapfold.compat.mrjob.station import Station
+from mapfold.compat.properties import as_environment
 from mapfold.compat.workplace import Reporter, environment, piece_of, task_variables, working_folder
-from mapfold.formats.compression import codec_of
 from mapfold.formats.filesource import contents, open_stored
 from mapfold.formats.lines import line_starts
 from mapfold.formats.paths import is_url
@@ -29,7 +30,6 @@ from mapfold.shuffle.values import Feeder
 from mapfold.tasks.blocks import Block, BlockTask, raw
 from mapfold.tasks.cursor import Batch, Cursor
 from mapfold.tasks.loops import Call, LoopWriter
-from mapfold.variables import variables_set
 
 _KEYS_AT_ONCE = 2048
 _FILTER_STATUSES = range(126)  # as in a pipeline, they do not count; higher ones mean that it never ran
@@ -47,7 +47,7 @@ def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Ite
     if station.takes == "keyed lines":
         blocks = (lines_of(row, len(row[0])) for chunk in blocks for row in rows_of(chunk))
     launch, reporter = station.launch, Reporter(task, label=station.counter_prefix)
-    variables = station.variables | task_variables(task, station.role == "mapper", "file://") | launch.cmdenv
+    variables = _variables(station, task)
     with working_folder(task, launch.luggage) as folder:
         program = partial(Program, folder=folder, environment=environment(variables), reporter=reporter)
         if station.pre_filter:
@@ -59,6 +59,30 @@ def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Ite
             blocks = _InPython(station, task, folder, variables, reporter).run(blocks)
         for block in blocks:
             yield _keyed(block, launch.sort_values) if station.gives == "keyed lines" else block
+
+
+def _variables(station: Station, task: BlockTask) -> dict[str, str]:
+    variables = station.variables | task_variables(task, station.role == "mapper", "file://")
+    piece, name = piece_of(task), None
+    if station.role == "mapper" and station.step:  # mrjob reads a file that the step before has written
+        name = f"step-output/{station.step - 1:04}/part-{task.activity.attempt.task.index:05}"
+    elif piece and not is_url(piece.file.path):
+        name = _as_written(piece.file.path, station.launch.spellings)
+    if name:
+        variables |= as_environment({"mapreduce.map.input.file": f"file://{name}"})
+    for name, value in station.launch.cmdenv.items():
+        inherited = os.environ.get(name) if name.endswith("PATH") else None
+        variables[name] = f"{value}{os.pathsep}{inherited}" if inherited else value
+    return variables
+
+
+def _as_written(path: str, spellings: dict[str, str]) -> str:
+    """A join may look for a word in its file's name, and must not find it in the folders above."""
+    folder, names = path, list[str]()
+    while folder not in spellings and folder != os.sep:
+        folder, name = os.path.split(folder)
+        names.insert(0, name)
+    return os.path.join(spellings.get(folder, folder), *names)
 
 
 def _keyed(block: Any, sort_values: bool) -> Groups:
@@ -80,20 +104,20 @@ class _InPython:
     def __init__(
         self, station: Station, task: BlockTask, folder: str, variables: dict[str, str], reporter: Reporter
     ) -> None:
-        self._station, self._task, self._folder, self._variables = station, task, folder, variables
-        self._current_folder = folder
+        self._station, self._task, self._folder = station, task, folder
         self._budget = Budget(task.site.memory)
         self._backlog = pairs.Backlog(self._budget.merge // 4, folder)
         launch = station.launch
         self._modules = script.Modules(launch.script, hidden=launch.modules)
-        self._path = [
-            os.path.dirname(launch.script.path),
-            folder,
-            *map(partial(os.path.join, folder), launch.py_files),
-        ]
+        added = [*launch.py_files, *filter(None, launch.cmdenv.get("PYTHONPATH", "").split(os.pathsep))]
+        path = [os.path.dirname(launch.script.path), folder, *map(partial(os.path.join, folder), added)]
+        self._process = Process(folder, path, launch.argv.copy(), variables)
         options = launch.file_options | {"args": [], "step_num": station.step, f"run_{station.role}": True}
         side = TaskSide(
-            options, lambda name, n: task.count(station.counter_prefix + name, n), reporter.set_status
+            launch.arguments,
+            options,
+            lambda name, n: task.count(station.counter_prefix + name, n),
+            reporter.set_status,
         )
         with self._running():
             job_class = script.job_class_of(launch.script, self._modules.main, launch.home)
@@ -106,22 +130,16 @@ class _InPython:
     @contextmanager
     def _running(self) -> Iterator[Cursor]:
         """Other stations take turns in this process, so nothing may be yielded from inside."""
-        launch = self._station.launch
-        before = sys.path, sys.argv, script.Session.make_runner
-        sys.path, sys.argv = self._path + sys.path, [launch.script.path, *launch.arguments]
-        script.Session.make_runner = None
+        make_runner, script.Session.make_runner = script.Session.make_runner, None
         try:
             with (
-                variables_set(self._variables),
-                chdir(self._current_folder),
+                self._process.turn(),
                 self._modules.listed(),
                 self._task.activity.calling_user(self._task.step) as cursor,
             ):
                 yield cursor
-                self._current_folder = os.getcwd()
         finally:
-            self._path = [entry for entry in sys.path if entry not in before[0]]
-            sys.path, sys.argv, script.Session.make_runner = before
+            script.Session.make_runner = make_runner
 
     def run(self, blocks: Iterator[Any]) -> Iterator[Block]:
         role, step = self._station.role, self._step
@@ -170,12 +188,12 @@ class _InPython:
         piece = piece_of(self._task)
         assert piece
         path = uri = piece.file.path
-        if is_url(uri) or codec_of(uri):
+        if (unpacks := is_compressed(uri)) or is_url(uri):
             name = os.path.basename(uri)
-            path = os.path.join(self._folder, f"input-{os.path.splitext(name)[0] if codec_of(uri) else name}")
+            path = os.path.join(self._folder, f"input-{os.path.splitext(name)[0] if unpacks else name}")
             was = self._task.activity.switch(in_engine=True)
-            with open_stored(piece.file) as stored, contents(stored, uri) as data, open(path, "wb") as copy:
-                shutil.copyfileobj(data, copy)
+            with open_stored(piece.file) as stored, open(path, "wb") as copy:
+                shutil.copyfileobj(contents(stored, uri) if unpacks else stored, copy)
             self._task.activity.switch(was)
         return path, uri
 
