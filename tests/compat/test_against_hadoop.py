@@ -14,6 +14,7 @@ import sys
 import tarfile
 import zipfile
 import zlib
+from pathlib import Path
 
 import pytest
 from compat.running import MAPFOLD, TOOLS, parts, prose, put, run
@@ -215,3 +216,18 @@ def test_every_part_is_hadoops(folder, case):
     assert set(own_counters.findall(summary)) == set(
         own_counters.findall(log.rpartition("completed success")[2])
     )
+
+
+def test_an_mrjob_job_for_hadoop_sorts_as_it_does_there(folder):
+    script, place = Path(__file__).parent / "jobs" / "catalogue.py", folder / "mrjob"
+    place.mkdir()
+    task = f"{TOOLS}/mrjob/bin/python {script}"
+    line = (
+        f"-D stream.num.map.output.key.fields=2 {PARTITION}=-k1,1 {COMPARE}='-k1,1r -k2,2nr' "
+        f"-cmdenv JOB=Ranked {BY_FIELDS} -input ../prose -output theirs -numReduceTasks 3 "
+        f"-mapper '{task} --mapper' -reducer '{task} --reducer'"
+    )
+    hadoop(place, shlex.split(line))
+    line = "-r hadoop -D mapreduce.job.reduces=3 ../prose -o ours"
+    run([*MAPFOLD, "mrjob", script, *line.split()], place, env={"JOB": "Ranked"})
+    assert parts(place / "ours") == parts(place / "theirs")

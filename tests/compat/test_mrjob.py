@@ -405,3 +405,12 @@ def test_repr_reads_plain_data_and_runs_no_code():
 @pytest.mark.parametrize("line", ["import mrjob.emr", "from mrjob.util import zip_dir"])
 def test_a_part_of_mrjob_that_is_missing_is_explained(tmp_path, line):
     assert "its own version of mrjob" in written(line, "in.txt", tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("runner", "expected"),
+    [("local", [(0, [10, 5]), (2, [12, 2, 7])]), ("hadoop", [(2, [12, 7, 2]), (0, [10, 5])])],
+)
+def test_hadoops_sort_properties_hold_only_for_its_runner(tmp_path, runner, expected):
+    put(tmp_path, {"in.txt": "".join("x" * length + "\n" for length in (5, 7, 2, 12, 10))})
+    assert pairs(known("Ranked", f"-r {runner} in.txt", tmp_path).stdout) == expected

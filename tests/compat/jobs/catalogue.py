@@ -124,6 +124,27 @@ class SortedValues(MRJob):
         yield key, list(values)
 
 
+class Ranked(MRJob):
+    """On Hadoop, each reducer gets some of the groups, and their values from the largest down."""
+
+    SORT_VALUES = True
+
+    def mapper(self, _, line):
+        yield len(line) % 5, len(line)
+
+    def combiner(self, key, lengths):
+        return ((key, length) for length in lengths)
+
+    def reducer(self, key, lengths):
+        yield key, list(lengths)
+
+    def jobconf(self):
+        return {
+            "mapred.output.key.comparator.class": "org.apache.hadoop.mapred.lib.KeyFieldBasedComparator",
+            "mapred.text.key.comparator.options": "-k1,1r -k2,2nr",
+        }
+
+
 class Arguments(MRJob):
     def configure_args(self):
         super().configure_args()

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout
 from functools import partial
 from itertools import filterfalse
-from typing import IO, Any, Self
+from typing import IO, TYPE_CHECKING, Any, Self
 
 from msgspec import structs
 
@@ -31,8 +31,11 @@ from mapfold.formats.filesource import open_stored
 from mapfold.formats.paths import WILDCARD, is_url, list_files, pin
 from mapfold.settings import resolve
 
+if TYPE_CHECKING:
+    from mapfold.compat.mrjob.on_hadoop import Sorting
+
 _TASK_LOOPS = ("run_mapper", "run_combiner", "run_reducer", "map_pairs", "combine_pairs", "reduce_pairs")
-_ONLY_ON_HADOOP = ("partitioner", "hadoop_input_format", "hadoop_output_format", "libjars")
+_ONLY_ON_HADOOP = ("hadoop_input_format", "hadoop_output_format", "libjars")
 
 
 def _configured(options: Namespace) -> Namespace:
@@ -144,7 +147,8 @@ class Runner:
         ]
 
     def _run(self, stream: IO[bytes] | None) -> None:
-        if unused := [name.upper() for name in _ONLY_ON_HADOOP if getattr(self._job, name)()]:
+        idle = _ONLY_ON_HADOOP if self._options.runner == "hadoop" else ("partitioner", *_ONLY_ON_HADOOP)
+        if unused := [name.upper() for name in idle if getattr(self._job, name)()]:
             print(f"mapfold: like mrjob's local runner, passing over {', '.join(unused)}", file=sys.stderr)
         dataset, folder = self._dataset(), self._job.options.output_dir
         with redirect_stdout(sys.stderr):  # with no workers, a task's prints would land among the data
@@ -241,12 +245,21 @@ class Runner:
             )
         for at, station in enumerate(made):
             if station.role != "mapper":
-                form: Any = "pairs" if self._can_pass_pairs(made[at - 1], station) else "keyed lines"
+                sorting = self._hadoops_sorting(self._steps[station.step])
+                as_pairs = not sorting and self._can_pass_pairs(made[at - 1], station)
+                form: Any = "pairs" if as_pairs else "keyed lines"
                 made[at - 1 : at + 1] = (
-                    structs.replace(made[at - 1], gives=form),
-                    structs.replace(station, takes=form),
+                    structs.replace(made[at - 1], gives=form, gives_by=sorting),
+                    structs.replace(station, takes=form, takes_by=sorting),
                 )
         return made
+
+    def _hadoops_sorting(self, step: MRStep) -> "Sorting | None":
+        if self._options.runner != "hadoop" or not step.has("reducer"):
+            return None
+        from mapfold.compat.mrjob.on_hadoop import sorting_of
+
+        return sorting_of(self._properties(step), self._job.partitioner(), bool(self._job.sort_values()))
 
     def _can_pass_pairs(self, writer: Station, reader: Station) -> bool:
         if writer.command or reader.command or reader.pre_filter or reader.launch.sort_values:
@@ -262,7 +275,10 @@ class Runner:
         for station in made:
             if station.role == "reducer":
                 reducers = self._number(self._steps[station.step], "mapreduce.job.reduces") or None
-                dataset = steps.shuffled(dataset, reducers, together_until=b"\t")
+                if station.takes_by:
+                    dataset = steps.shuffled(dataset, reducers or 1, station.takes_by.keys)
+                else:
+                    dataset = steps.shuffled(dataset, reducers, together_until=b"\t")
             kind: Any = "combine_blocks" if station.role == "combiner" else "blocks"
             dataset = steps.through(dataset, station, f"the {station.role}", kind)
         return dataset

@@ -1,12 +1,15 @@
 """One mapper, combiner or reducer of an mrjob job, as plain data for a worker."""
 
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import Struct
 
 from mapfold.compat.luggage import Item
 from mapfold.compat.mrjob.script import Script
+
+if TYPE_CHECKING:
+    from mapfold.compat.mrjob.on_hadoop import Sorting
 
 
 class Launch(Struct, frozen=True):
@@ -37,6 +40,9 @@ class Station(Struct, frozen=True):
     # Where JSON is both written and read by Python, "pairs" cross with only their keys encoded.
     takes: Literal["lines", "keyed lines", "pairs"]
     gives: Literal["lines", "keyed lines", "pairs"]
+    # Where Hadoop's properties order the keyed lines.
+    takes_by: "Sorting | None" = None
+    gives_by: "Sorting | None" = None
 
     def __call__(self, blocks: Iterator[Any], task: Any) -> Iterator[Any]:
         from mapfold.compat.mrjob.tasks import run_station

@@ -39,12 +39,14 @@ Feed = Callable[[Cursor], Iterable[tuple[Any, Any]]]
 
 
 def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Iterator[Block]:
-    if station.role == "reducer" and task.activity.attempt.task.index:
+    if station.role == "reducer" and (task.activity.attempt.task.index or station.takes_by):
         # mrjob makes no reducer without input, unless it is the only one. Only then is the first part empty.
         if (first := next(blocks, None)) is None:
             return
         blocks = chain([first], blocks)
-    if station.takes == "keyed lines":
+    if station.takes_by:
+        blocks = station.takes_by.lines(blocks)
+    elif station.takes == "keyed lines":
         blocks = (lines_of(row, len(row[0])) for chunk in blocks for row in rows_of(chunk))
     launch, reporter = station.launch, Reporter(task, label=station.counter_prefix)
     variables = _variables(station, task)
@@ -58,7 +60,10 @@ def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Ite
         else:
             blocks = _InPython(station, task, folder, variables, reporter).run(blocks)
         for block in blocks:
-            yield _keyed(block, launch.sort_values) if station.gives == "keyed lines" else block
+            if station.gives_by:
+                yield station.gives_by.keyed(block, combined=station.role == "combiner")
+            else:
+                yield _keyed(block, launch.sort_values) if station.gives == "keyed lines" else block
 
 
 def _variables(station: Station, task: BlockTask) -> dict[str, str]:

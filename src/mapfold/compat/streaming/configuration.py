@@ -5,6 +5,8 @@ import re
 
 from mapfold.compat.properties import current_name, whole_number
 from mapfold.compat.streaming.arguments import Arguments
+from mapfold.compat.streaming.keyspec import KeySpec, parse_key_specs
+from mapfold.compat.streaming.spec import Cut, Keys
 from mapfold.errors import UsageError
 
 _HADOOPS_OWN = ("mapred.", "mapreduce.", "yarn.", "dfs.", "fs.", "io.", "ipc.", "hadoop.", "stream.", "tez.")
@@ -73,6 +75,29 @@ class Configuration:
         """Hadoop takes any other word as no setting."""
         return {"true": True, "false": False}.get(self.text(name).strip().lower())
 
+    def cut(self, side: str) -> Cut:
+        return Cut(
+            self.separator(f"stream.{side}.output.field.separator"),
+            self.number(f"stream.num.{side}.output.key.fields", 1, least=1),
+        )
+
+    def keys(self, partitioner: str | None) -> Keys:
+        compared_by: tuple[KeySpec, ...] = ()
+        if name := self.text("mapreduce.job.output.key.comparator.class"):
+            hadoop_class("the comparator", name, "KeyFieldBasedComparator")
+            compared_by = parse_key_specs(self.text("mapreduce.partition.keycomparator.options"))
+        partitioned_by = None
+        fallback = self.text("mapred.partitioner.class", "HashPartitioner")
+        name = partitioner or fallback
+        if (
+            hadoop_class("-partitioner", name, "HashPartitioner", "KeyFieldBasedPartitioner")
+            != "HashPartitioner"
+        ):
+            partitioned_by = parse_key_specs(self.text("mapreduce.partition.keypartitioner.options"))
+            if "num.key.fields.for.partition" in self.properties:
+                partitioned_by = (KeySpec(end_field=min(self.number("num.key.fields.for.partition"), 10**9)),)
+        return Keys(self.separator("mapreduce.map.output.key.field.separator"), compared_by, partitioned_by)
+
     def account_for_the_rest(self) -> None:
         for name, value in self.properties.items():
             if name in self._asked or value.strip() in _HARMLESS_VALUES.get(name, ()):
@@ -87,6 +112,14 @@ class Configuration:
 
 def unsupported(what: str, advice: str = "") -> UsageError:
     return UsageError(f"{what:.300} is not supported, and would change the result{advice and ': '}{advice}")
+
+
+def hadoop_class(what: str, name: str, *known: str) -> str:
+    """Which of these classes of Hadoop's the name stands for, in whichever package."""
+    package, _, short = name.strip().rpartition(".")
+    if short not in known or not (package.startswith("org.apache.hadoop.") or not package):
+        raise unsupported(f"{what} {name}", f"mapfold runs no Java, and has only {', '.join(known)}")
+    return short
 
 
 def _read_xml(path: str) -> dict[str, str]:

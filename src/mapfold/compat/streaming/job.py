@@ -10,8 +10,7 @@ from msgspec import structs
 from mapfold.compat import lines, luggage, steps
 from mapfold.compat.properties import as_environment, whole_number
 from mapfold.compat.streaming.arguments import Arguments, command_words, input_patterns
-from mapfold.compat.streaming.configuration import Configuration, unsupported
-from mapfold.compat.streaming.keyspec import KeySpec, parse_key_specs
+from mapfold.compat.streaming.configuration import Configuration, hadoop_class, unsupported
 from mapfold.compat.streaming.spec import Cut, Keys, Step, Surroundings
 from mapfold.dataset import Dataset
 from mapfold.driver.result import Result
@@ -22,14 +21,6 @@ _CODECS = {"DefaultCodec": "deflate", "DeflateCodec": "deflate", "GzipCodec": "g
 _CODECS |= {"BZip2Codec": "bz2", "ZStandardCodec": "zstd"}
 _JAVA_CLASS = re.compile(r"([a-z_][a-z0-9_]*\.){2,}[A-Z][A-Za-z0-9_$]*[a-z][A-Za-z0-9_$]*")
 _NO_EFFECT = ("libjars", "jt", "tokenCacheFile", "mapdebug", "reducedebug", "background")
-
-
-def _hadoop_class(what: str, name: str, *known: str) -> str:
-    """Which of these classes of Hadoop's the name stands for, in whichever package."""
-    package, _, short = name.strip().rpartition(".")
-    if short not in known or not (package.startswith("org.apache.hadoop.") or not package):
-        raise unsupported(f"{what} {name}", f"mapfold runs no Java, and has only {', '.join(known)}")
-    return short
 
 
 class StreamingJob:
@@ -79,7 +70,7 @@ class StreamingJob:
             if (value := self._arguments.first(option)) is not None and value not in values:
                 raise unsupported(f"-{option} {value}", "give paths as full URLs" * option.endswith("fs"))
         if name := self._class("outputformat", "mapred.output.format.class"):
-            _hadoop_class("-outputformat", name, "TextOutputFormat")
+            hadoop_class("-outputformat", name, "TextOutputFormat")
 
     def _class(self, option: str, name: str) -> str:
         fallback = self._conf.text(name)
@@ -100,7 +91,7 @@ class StreamingJob:
     def _output_compression(self) -> str | None:
         name = "mapreduce.output.fileoutputformat.compress"
         codec = self._conf.text(f"{name}.codec", "DefaultCodec")
-        return _CODECS[_hadoop_class("the codec", codec, *_CODECS)] if self._conf.switch(name) else None
+        return _CODECS[hadoop_class("the codec", codec, *_CODECS)] if self._conf.switch(name) else None
 
     def _input_paths(self) -> tuple[str, ...]:
         paths: list[str] = []
@@ -139,23 +130,6 @@ class StreamingJob:
             conf.switch("stream.non.zero.exit.is.failure") is not False,
         )
 
-    def _keys(self) -> Keys:
-        conf = self._conf
-        compared_by: tuple[KeySpec, ...] = ()
-        if name := conf.text("mapreduce.job.output.key.comparator.class"):
-            _hadoop_class("the comparator", name, "KeyFieldBasedComparator")
-            compared_by = parse_key_specs(conf.text("mapreduce.partition.keycomparator.options"))
-        partitioned_by = None
-        name = self._class("partitioner", "mapred.partitioner.class") or "HashPartitioner"
-        if (
-            _hadoop_class("-partitioner", name, "HashPartitioner", "KeyFieldBasedPartitioner")
-            != "HashPartitioner"
-        ):
-            partitioned_by = parse_key_specs(conf.text("mapreduce.partition.keypartitioner.options"))
-            if "num.key.fields.for.partition" in conf.properties:
-                partitioned_by = (KeySpec(end_field=min(conf.number("num.key.fields.for.partition"), 10**9)),)
-        return Keys(conf.separator("mapreduce.map.output.key.field.separator"), compared_by, partitioned_by)
-
     def _command(self, role: str) -> Any:
         command = self._arguments.first(role)
         if command is None or re.fullmatch(
@@ -174,10 +148,7 @@ class StreamingJob:
 
     def _printed(self, side: str, is_last: bool) -> Cut | None:
         conf = self._conf
-        cut = Cut(
-            conf.separator(f"stream.{side}.output.field.separator"),
-            conf.number(f"stream.num.{side}.output.key.fields", 1, least=1),
-        )
+        cut = conf.cut(side)
         form = conf.text(f"stream.{side}.output", "text")
         if form.lower() != "text" and (form.lower() != "keyonlytext" or not is_last):
             raise unsupported(f"-D stream.{side}.output={form}")
@@ -204,7 +175,7 @@ class StreamingJob:
     def _mapped(self, mapper: Step) -> Dataset:
         conf = self._conf
         name = self._class("inputformat", "mapred.input.format.class") or "TextInputFormat"
-        form = _hadoop_class(
+        form = hadoop_class(
             "-inputformat", name, "TextInputFormat", "KeyValueTextInputFormat", "NLineInputFormat"
         )
         drops_key = conf.switch("stream.map.input.ignoreKey")
@@ -234,7 +205,7 @@ class StreamingJob:
         return steps.through(steps.read(source), mapper, "the mapper")
 
     def _steps(self) -> Dataset:
-        around, keys = self._surroundings(), self._keys()
+        around, keys = self._surroundings(), self._conf.keys(self._arguments.first("partitioner"))
         dataset = self._mapped(self._step("mapper", self._command("mapper"), around, keys))
         if not self._reducers:
             return dataset

@@ -52,7 +52,7 @@ def _unpinned(groups: Groups) -> Groups:
     return _with_keys(groups, ranges(forms.data, forms.offsets[:-1] + _PIN.itemsize, forms.offsets[1:]))
 
 
-def _as_printed(order: Keys, groups: Groups) -> Groups:
+def as_printed(order: Keys, groups: Groups) -> Groups:
     return _with_keys(groups, keys_in(strings_of(groups.keys))) if order.compared_by else groups
 
 
@@ -63,12 +63,12 @@ def run_step(step: Step, blocks: Iterator[Any], task: BlockTask) -> Iterator[Blo
         if step.role == "combiner":
             return (block for share in blocks for block in _combine_within_parts(step, share, task))
         blocks = map(_unpinned, blocks)
-    blocks = (_as_printed(step.keys, each) for each in blocks)
+    blocks = (as_printed(step.keys, each) for each in blocks)
     if step.command == "aggregate":
         if step.written_with is not None:
             return aggregate.reports(blocks, step.written_with)
         rows = chain.from_iterable(map(aggregate.combined, blocks))
-        return (_for_shuffle(step.keys, Strings.of(keys), Strings.of(values)) for keys, values in rows)
+        return (for_shuffle(step.keys, Strings.of(keys), Strings.of(values)) for keys, values in rows)
     return _reduce(step, blocks, task)
 
 
@@ -84,11 +84,14 @@ def _map(step: Step, blocks: Iterator[bytes], task: BlockTask) -> Iterator[Block
     return _handed_on(step, _run_program(step, blocks, task), step.printed)
 
 
+def as_lines(chunks: Iterator[Groups], separator: bytes) -> Iterator[bytes]:
+    rows = (row for chunk in chunks for row in rows_of(chunk))
+    return (lines_of([keys, separator, values], len(keys)) for keys, values in rows)
+
+
 def _reduce(step: Step, chunks: Iterator[Groups], task: BlockTask) -> Generator[Block]:
     separator = (step.written_with if step.command == "identity" else step.joined_by) or b""
-    lines = (
-        lines_of([keys, separator, values], len(keys)) for chunk in chunks for keys, values in rows_of(chunk)
-    )
+    lines = as_lines(chunks, separator)
     if step.command == "identity":
         yield from lines
     elif first := next(lines, None):
@@ -102,10 +105,10 @@ def _combine_within_parts(step: Step, share: Groups, task: BlockTask) -> Iterato
     """Hadoop runs a combiner for each part. One run will do for them all, if it prints no new key."""
 
     def parts_of(groups: Groups) -> Ints:
-        return _hashed(step.keys, strings_of(_as_printed(step.keys, groups).keys), step.keys.pinned_among)
+        return _hashed(step.keys, strings_of(as_printed(step.keys, groups).keys), step.keys.pinned_among)
 
     def combined(groups: Groups) -> Generator[Any]:
-        return _reduce(step, iter([_as_printed(step.keys, groups)]), task)
+        return _reduce(step, iter([as_printed(step.keys, groups)]), task)
 
     counters = task.activity.user_counters[task.step]
     before, room = counters.copy(), Budget(task.site.memory).spill
@@ -139,12 +142,12 @@ def _handed_on(step: Step, blocks: Iterator[bytes], cut: Cut | None) -> Iterator
             continue
         split = Split(block, cut.separator, cut.n)
         if step.written_with is None:
-            yield _for_shuffle(step.keys, split.keys(), split.values())
+            yield for_shuffle(step.keys, split.keys(), split.values())
         else:
             yield split.rejoined(step.written_with)
 
 
-def _for_shuffle(order: Keys, keys: Strings, values: Strings) -> Groups:
+def for_shuffle(order: Keys, keys: Strings, values: Strings) -> Groups:
     forms = sort_forms(keys, order.compared_by, order.separator) if order.compared_by else keys
     return Groups(raw(forms), raw(values))
 
