@@ -6,6 +6,7 @@ import signal
 import socket
 import sys
 import threading
+from typing import Any
 from urllib.parse import urlsplit
 
 import ray
@@ -17,11 +18,18 @@ from mapfold.variables import variables_set
 _PATIENCE = 5.0
 # Otherwise Ray reports each call to its dashboard, over a connection that takes 0.25 s to close.
 _NO_TASK_EVENTS = "RAY_task_events_report_interval_ms"
+_print_for_ray = ray._private.worker.print_to_stdstream
+
+
+def _warn_on_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
+    """Ray announces a node's death on stdout, among whatever results the program prints."""
+    _print_for_ray(data | {"is_err": True} if data.get("pid") == "raylet" else data, ignore_prefix)
 
 
 def join_cluster(address: str) -> None:
     _probe(address)
     on_terminate, on_error = signal.getsignal(signal.SIGTERM), sys.excepthook
+    ray._private.worker.print_to_stdstream = _warn_on_stderr
     try:
         with variables_set({_NO_TASK_EVENTS: os.environ.get(_NO_TASK_EVENTS, "0")}):
             ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
