@@ -137,8 +137,13 @@ def _check(address: str, briefing: Briefing) -> None:
             f"install it on every node (here, for {sys.executable})"
         )
     for path, size in briefing.shared.items():
-        if not os.path.exists(path) or size not in (None, os.path.getsize(path)):
+        if not os.path.exists(path):
             raise UsageError(
                 f"the node {address} does not share {path} with this machine: put the input and the output "
                 "on a file system that every node mounts at the same path, or use URLs such as s3:// or hdfs://"
+            )
+        if size not in (None, found := os.path.getsize(path)):
+            raise UsageError(
+                f"{path} has {size:,} bytes on this machine, and {found:,} on the node {address}: "
+                "either something is writing to it, or the node does not share it and has its own copy"
             )
