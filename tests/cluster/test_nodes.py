@@ -1,5 +1,6 @@
 """Nodes that vanish and nodes that join, where no node can see the scratch folder of another."""
 
+import os
 import re
 import subprocess
 import sys
@@ -35,6 +36,7 @@ def reducer(word, positions):
 def job(lines):
     return lines.flat_map(mapper).reduce(reducer, reducers=8)
 """
+TAKE_A_CPU = "import sys, ray; ray.init(sys.argv[1]); assert ray.util.placement_group([{'CPU': 1}]).wait(10)"
 TEXT = "".join(f"{'late' if n > 9000 else 'early'} w{n % 97} w{n % 13}\n" for n in range(10_000))
 
 
@@ -143,6 +145,51 @@ def test_an_agent_dies_and_its_node_is_used_again(cluster, expected, tmp_path):
     assert not cluster.files()
 
 
+# One task, so the job uses one node at a time. `strike` has the test do something to that node.
+ON_ONE_NODE = """
+import os, sys, time, mapfold as mf
+from mapfold.backends.cluster import backend, session
+backend.SILENCE = session.SILENCE = 7
+def strike(node):
+    if not os.path.islink("victim"):
+        os.symlink(node, "victim")
+        while not os.path.exists("struck"):
+            time.sleep(0.05)
+def copy(self, ranges, real=backend.RayBackend.read_ranges):
+    strike(ranges[0][0].node)
+    return real(self, ranges)
+def launch(self, task, real=backend.RayBackend.launch):
+    if task.runs:
+        strike(task.launch.worker)
+    real(self, task)
+setattr(backend.RayBackend, sys.argv[2], {"read_ranges": copy, "launch": launch}[sys.argv[2]])
+print(mf.items([(1, 2)]).aggregate(sum, reducers=1).collect(cluster=sys.argv[1], attempts=1))
+"""
+
+
+@pytest.mark.parametrize(
+    ("moment", "fault"), [("read_ranges", "node dies"), ("read_ranges", "freeze"), ("launch", "freeze")]
+)
+def test_a_loss_costs_no_attempt_and_prints_nothing_among_the_results(moment, fault, cluster, tmp_path):
+    command = [sys.executable, "-c", ON_ONE_NODE, cluster.address, moment]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as driver:
+        try:
+            wait_for((tmp_path / "victim").is_symlink)
+            host = os.readlink(tmp_path / "victim").partition("_")[0]
+            (victim,) = [node for node in cluster.nodes if node.host == host and node.processes()]
+            if fault == "node dies":
+                victim.kill()
+            else:
+                for agent in victim.running("ray::Agent"):
+                    agent.suspend()
+            (tmp_path / "struck").touch()
+            assert driver.communicate(timeout=60)[0] == "[(1, 2)]\n"
+        finally:
+            driver.kill()
+    assert not cluster.files()
+    wait_for(lambda: not cluster.running("ray::Agent"), 15)
+
+
 def test_a_node_that_joins_is_used(cluster, expected, tmp_path):
     with held_at("reduce-gate", tmp_path, cluster):
         newcomer = cluster.add_node(1, "127.0.0.9")
@@ -170,6 +217,7 @@ def test_a_node_without_mapfold_fails_a_job_only_if_it_was_there_from_the_start(
     with held_at("reduce-gate", tmp_path, cluster) as driver:
         unfit = cluster.add_node(1, "127.0.0.8", PYTHONPATH=str(tmp_path / "broken"))
         assert re.search("not using this node.*No module named 'mapfold'", driver.stderr.readline())
+        subprocess.run([sys.executable, "-c", TAKE_A_CPU, cluster.address], check=True)
     assert parts(tmp_path / "out") == expected
     again = started(tmp_path, "in.txt", "again", "--cluster", cluster.address, "--split-size=4KB")
     with pytest.raises(AssertionError, match=r"the node 127\.0\.0\.8 cannot run mapfold"), again:

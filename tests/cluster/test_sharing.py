@@ -2,6 +2,7 @@
 
 import gc
 import os
+import pickle
 import signal
 import socket
 import subprocess
@@ -14,6 +15,8 @@ import pytest
 from services.ray import wait_for
 
 import mapfold as mf
+from mapfold.backends import surroundings
+from mapfold.version import __version__
 
 pytestmark = pytest.mark.services
 
@@ -100,6 +103,83 @@ def test_a_job_takes_only_the_cpus_that_are_free(cluster):
         ray.util.remove_placement_group(others)
 
 
+def test_a_job_says_that_it_is_waiting_for_a_cpu(cluster, words):
+    import ray
+
+    mf.items([0]).collect(cluster=cluster.address)
+    others = ray.util.placement_group([{"CPU": 1}] * 2)
+    assert others.wait(30)
+    command = [sys.executable, "-m", "mapfold", "run", *words, "--cluster", cluster.address]
+    said = words[0].with_name("stderr")
+    with (
+        open(said, "w") as stderr,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=stderr) as driver,
+    ):
+        try:
+            wait_for(lambda: "waiting for a CPU: all are in use" in said.read_text(), 20)
+        finally:
+            ray.util.remove_placement_group(others)
+        assert len(driver.communicate(timeout=60)[0].splitlines()) == 3
+
+
+@pytest.mark.parametrize("call", ["placement_group", "placement_group_table", "ask"])
+def test_ctrl_c_as_a_job_starts_leaves_the_cluster_free(call, cluster, monkeypatch):
+    import ray
+
+    from mapfold.backends.cluster import cpus, session
+
+    owner = session.Post if call == "ask" else cpus
+    real = getattr(owner, call)
+
+    def interrupted(*arguments, **options):
+        monkeypatch.undo()
+        real(*arguments, **options)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(owner, call, interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        mf.items([0]).collect(cluster=cluster.address)
+    wait_for(
+        lambda: {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}, 5
+    )
+    assert not any(post.users for post in session._session._posts.values())
+
+
+def test_an_agent_ends_a_job_whose_end_overtook_its_beginning(tmp_path):
+    from mapfold.backends.cluster.agent import Agent
+    from mapfold.backends.cluster.orders import Briefing
+
+    briefing = Briefing("job", str(tmp_path), None, 1, True, frozenset(), {}, (), surroundings.capture())
+    agent = Agent()
+    agent.end("run", frozenset(), True)
+    agent.begin(__version__, "127.0.0.1", "run", "node", pickle.dumps(briefing), [])
+    assert not list(tmp_path.glob("*/*"))
+
+
+def test_copying_results_does_not_time_out_other_tasks(cluster, monkeypatch):
+    from mapfold.backends.cluster.backend import RayBackend
+    from mapfold.driver import loop
+
+    def slowly(*arguments):
+        monkeypatch.undo()
+        time.sleep(2.5)
+        return RayBackend.read_ranges(*arguments)
+
+    def mapper(n):
+        for _ in range(80 if n else 30):
+            time.sleep(0.05)
+            mf.increment("steps")
+        return n
+
+    monkeypatch.setattr(loop, "_TICK", 0)  # so that one is due together with the result
+    monkeypatch.setattr(RayBackend, "read_ranges", slowly)
+    job = mf.items(range(2)).map(mapper)
+    assert job.collect(cluster=cluster.address, split_size=16, timeout=2, attempts=1, speculate=False) == [
+        0,
+        1,
+    ]
+
+
 def test_a_backup_overtakes_a_slow_attempt(cluster):
     def mapper(n):
         time.sleep(600 if (n, mf.context().attempt) == (0, 0) else 0.05)
@@ -128,6 +208,13 @@ def test_materialized_records_stay_on_the_nodes_while_they_are_referred_to(clust
     del squares
     gc.collect()
     assert not cluster.files()
+
+
+def test_a_materialized_dataset_keeps_none_of_its_shuffle(cluster):
+    counts = mf.items(range(100)).map(lambda n: (n % 3, 1)).aggregate(sum, reducers=1)
+    stored = counts.materialize(cluster=cluster.address, split_size=400)
+    assert len(cluster.files()) == 1
+    assert stored.collect(cluster=cluster.address) == [(0, 34), (1, 33), (2, 33)]
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
@@ -186,6 +273,15 @@ def test_paths_that_the_nodes_do_not_share(cluster, words, tmp_path):
         run("run", *words, "-o", cluster.scratch / "out", *on_cluster), f"not share {cluster.scratch}"
     )
     assert not [*tmp_path.glob("*out*"), *cluster.scratch.glob("*out*")]
+
+
+def test_an_input_that_is_still_growing(cluster, words, monkeypatch):
+    from mapfold.backends.cluster.backend import RayBackend
+
+    start = RayBackend.start
+    monkeypatch.setattr(RayBackend, "start", lambda *given: (os.truncate(words[1], 4001), start(*given)))
+    with pytest.raises(mf.MapfoldError, match=r"4,000 bytes .* 4,001 .* something is writing to it"):
+        mf.text(words[1]).collect(cluster=cluster.address)
 
 
 def test_a_package_that_the_nodes_lack(cluster, words):

@@ -6,9 +6,13 @@ from collections.abc import Iterable, Sequence
 
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef
-from mapfold.shuffle.runfile import Range, read_local
+from mapfold.shuffle.runfile import Range, RunLost, read_local
 
 LOCAL_NODE = "local"
+
+
+class NodeSilent(RunLost):
+    """The fault lies with the run's node, and not with the file."""
 
 
 class Backend(ABC):
@@ -42,8 +46,14 @@ class Backend(ABC):
         """What has happened since the last call; waits up to `timeout` seconds for something to."""
 
     def read_ranges(self, ranges: Sequence[Range]) -> list[bytes]:
-        """Read (run, offset, length) ranges for the driver. Raises `shuffle.runfile.RunLost`."""
+        """Read (run, offset, length) ranges for the driver. Raises `RunLost`.
+
+        If that is a `NodeSilent`, `poll` gives the node's `NodeLost`, unless it has already.
+        """
         return read_anywhere(ranges)
+
+    def narrow_to(self, runs: Iterable[RunRef]) -> None:  # noqa: B027
+        """Before `close`: the only runs that are worth keeping outside `folder`."""
 
     @abstractmethod
     def close(self, keep_runs: bool) -> None:

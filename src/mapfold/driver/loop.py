@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from time import monotonic
 
 from msgspec import structs
 
-from mapfold.backends.base import LOCAL_NODE, Backend
+from mapfold.backends.base import LOCAL_NODE, Backend, NodeSilent
 from mapfold.driver.journal import Journal
 from mapfold.driver.planner import Plan
 from mapfold.eventlog import Bounded
@@ -66,6 +67,7 @@ class Loop:
         ]
         last = plan.stages[-1].output if plan.stages else None
         self._running: set[Attempt] = set()
+        self._next_tick = 0.0
         self._held: list[Raised] = []
         self._wanted = last.limit if isinstance(last, ToRecords) else None
 
@@ -84,15 +86,25 @@ class Loop:
         self._bounds[bounded.stage] = bounded.edges
 
     def run(self) -> Finish | Abort:
-        next_tick = 0.0
-        while True:
-            events = self._backend.poll(max(next_tick - monotonic(), 0))
-            if monotonic() >= next_tick:
-                events.append(Tick())
-                next_tick = monotonic() + _TICK
-            for event in events if self._wanted is None else self._failures_last(events):
-                if ending := self.handle(self._fetched(event) if isinstance(event, Succeeded) else event):
-                    return ending
+        ending = None
+        try:
+            while not ending:
+                events = self._news()
+                for event in events if self._wanted is None else self._failures_last(events):
+                    if ending := self.handle(event):
+                        break
+            return ending
+        finally:
+            tasks = self.final_tasks if isinstance(ending, Finish) else self.outputs
+            self._backend.narrow_to(run for task in tasks if (run := self.outputs[task].run))
+
+    def _news(self) -> Iterator[Event]:
+        for event in self._backend.poll(max(self._next_tick - monotonic(), 0)):
+            with suppress(NodeSilent):  # the attempt goes down with its node, and is not blamed
+                yield self._fetched(event) if isinstance(event, Succeeded) else event
+        if monotonic() >= self._next_tick:
+            self._next_tick = monotonic() + _TICK
+            yield Tick()
 
     def handle(self, event: Event) -> Finish | Abort | None:
         for command in self._scheduler.handle(event, self._journal.add(event)):
@@ -115,7 +127,7 @@ class Loop:
                     return command
         return None
 
-    def _failures_last(self, events: list[Event]) -> Iterator[Event]:
+    def _failures_last(self, events: Iterable[Event]) -> Iterator[Event]:
         """For `take`: an exception waits while an earlier task runs, which may give all that is wanted."""
         for event in events:
             if isinstance(event, Succeeded | Raised | InputLost):
@@ -196,12 +208,18 @@ class Loop:
         copy = structs.replace(
             run, node=LOCAL_NODE, path=os.path.join(self._fetch_to, f"fetched-{os.path.basename(run.path)}")
         )
+        started = monotonic()
         try:
             with open(copy.path, "wb") as file:
                 for offset in range(0, run.size, _COPY_AT_ONCE):
                     file.writelines(
                         self._backend.read_ranges([(run, offset, min(_COPY_AT_ONCE, run.size - offset))])
                     )
+        except NodeSilent:
+            raise
         except RunLost as lost:
             return Raised(event.attempt, "system", str(lost))
+        finally:
+            if monotonic() - started > _TICK:  # nobody was listening: hear the others before timing them out
+                self._next_tick = monotonic() + _TICK
         return Succeeded(event.attempt, structs.replace(event.output, run=copy))

@@ -31,6 +31,7 @@ class Agent:
         keep_freed_memory(_FETCH_BUFFERS)
         self._shifts: dict[str, Shift] = {}
         self._stored: dict[str, scratch.NodeFolder] = {}  # the folders of materialized datasets
+        self._overtaken: dict[str, tuple[frozenset[str], bool]] = {}  # `end`s that came before their `begin`
         self._peers: dict[str, str] = {}  # machine -> the name of its agent
 
     def begin(
@@ -42,6 +43,8 @@ class Agent:
                 "install the same version everywhere"
             )
         self._shifts[run] = Shift(node, address, pickle.loads(briefing), job, self._fetch)
+        if ending := self._overtaken.pop(run, None):
+            self.end(run, *ending)
 
     # A call may overtake an earlier one, so each of these can arrive after its run has ended.
 
@@ -68,12 +71,17 @@ class Agent:
         shift = self._shifts.get(run)
         return shift.news() if shift else b""
 
-    def end(self, run: str, keep: bool, resumable: bool) -> int:
-        """Returns the bytes kept."""
+    def end(self, run: str, keep: frozenset[str], resumable: bool) -> int:
+        """Removes all but the files in `keep`. Returns the bytes kept."""
+        self._overtaken[run] = keep, resumable
         if not (shift := self._shifts.pop(run, None)):
             return 0
+        self._overtaken.pop(run, None)
         shift.end()
-        kept = shift.folder.size() if keep else 0
+        kept = 0
+        if keep:
+            shift.folder.empty(keep)
+            kept = shift.folder.size()
         if not kept:
             shift.folder.remove()
         elif resumable:

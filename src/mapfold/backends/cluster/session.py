@@ -5,7 +5,7 @@ import io
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import suppress
 from itertools import count
 from time import monotonic
@@ -22,6 +22,7 @@ from mapfold.errors import UsageError
 from mapfold.shuffle.runfile import Range
 
 LINGER = 3.0  # seconds that an unused agent and its warm workers wait for another job
+SILENCE = 60  # seconds without an answer, after which an agent counts as dead
 _THREADS = 64  # each running job keeps one waiting for news
 
 
@@ -90,11 +91,12 @@ class Session:
             self._posts[machine.name].users.add(user)
             return self._posts[machine.name]
 
-    def let_go(self, posts: Iterable[Post], user: str) -> None:
+    def let_go(self, user: str, but: Container[Post] = ()) -> None:
         with self._lock:
-            for post in posts:
-                post.users.discard(user)
-                post.last_used = monotonic()
+            for post in self._posts.values():
+                if user in post.users and post not in but:
+                    post.users.remove(user)
+                    post.last_used = monotonic()
 
     def drop(self, post: Post) -> None:
         """An agent that has failed. Whatever is left of it is ended."""
@@ -132,7 +134,7 @@ class Session:
                     lost = UsageError(f"the node {post.machine.address} does not answer: try again")
                     raise start_failure(post.machine, error) or lost from None
         finally:
-            self.let_go(posts, user)
+            self.let_go(user)
         return freed
 
     def _tidy(self) -> None:
@@ -198,7 +200,6 @@ def connect(address: str) -> Session:
 
 def read_from_nodes(ranges: Sequence[Range]) -> list[bytes]:
     session = _session if _session and _session.key == _connection_key() else None
-    received = io.BytesIO(
-        b"".join(fetch(list(ranges), lambda machine: session and session.agent_of(machine)))
-    )
+    chunks = fetch(list(ranges), lambda machine: session and session.agent_of(machine), SILENCE)
+    received = io.BytesIO(b"".join(chunks))
     return [received.read(length) for _, _, length in ranges]

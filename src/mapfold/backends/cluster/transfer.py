@@ -7,6 +7,7 @@ from typing import Any
 
 import ray
 
+from mapfold.backends.base import NodeSilent
 from mapfold.backends.cluster.orders import machine_of
 from mapfold.shuffle.runfile import Range, RunLost, read_local
 
@@ -16,22 +17,22 @@ _PIECE = 100_000
 _CALL_SIZE = 80 * _PIECE
 
 
-def fetch(ranges: list[Range], agent_of: Callable[[str], Any]) -> list[bytes]:
+def fetch(ranges: list[Range], agent_of: Callable[[str], Any], timeout: float | None = None) -> list[bytes]:
     """The ranges' bytes, one after another, in chunks. Neighbours on one node share a call."""
     calls = []
     for machine, wanted in groupby(ranges, lambda item: machine_of(item[0].node)):
         agent = agent_of(machine)
         for batch in _batches(wanted, _CALL_SIZE):
             if agent is None:
-                raise RunLost(batch[0][0], "its node has left the cluster")
+                raise NodeSilent(batch[0][0], "its node has left the cluster")
             read = agent.read.options(num_returns=1 + len(_batches(batch, _PIECE)))
             calls.append((batch[0][0], read.remote(pickle.dumps(batch))))
     chunks = []
     for run, results in calls:
         try:
-            lost, *pieces = ray.get(results)
+            lost, *pieces = ray.get(results, timeout=timeout)
         except ray.exceptions.RayError:
-            raise RunLost(run, "its node does not answer") from None
+            raise NodeSilent(run, "its node does not answer") from None
         if lost:
             raise lost
         chunks += pieces
@@ -42,7 +43,7 @@ def serve(batch: bytes) -> list[RunLost | bytes | None]:
     """A `RunLost` or `None`, and then the pieces."""
     pieces = _batches(pickle.loads(batch), _PIECE)
     try:
-        parts = iter(_read_whole([part for piece in pieces for part in piece]))
+        parts = iter(read_whole([part for piece in pieces for part in piece]))
     except RunLost as lost:
         return [lost.with_traceback(None), *[None] * len(pieces)]
     return [None, *(b"".join(islice(parts, len(piece))) for piece in pieces)]
@@ -62,7 +63,8 @@ def _batches(ranges: Iterable[Range], size: int) -> list[list[Range]]:
     return batches
 
 
-def _read_whole(ranges: list[Range]) -> list[bytes]:
+def read_whole(ranges: list[Range]) -> list[bytes]:
+    """Whoever is sent these counts on their lengths."""
     parts = read_local(ranges)
     for (run, _, length), part in zip(ranges, parts, strict=True):
         if len(part) != length:
