@@ -5,6 +5,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from importlib import import_module
+from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
@@ -42,7 +43,9 @@ def stand_in_for_mrjob() -> None:
     if getattr(sys.modules.get("mrjob"), "__doc__", None) is __doc__:
         return
     package = sys.modules["mrjob"] = ModuleType("mrjob", __doc__)
-    vars(package).update(__path__=[], __version__="0.7.4")
+    vars(package).update(
+        __path__=[], __spec__=ModuleSpec("mrjob", None, is_package=True), __version__="0.7.4"
+    )
     for name, ours in _MODULES.items():
         module = sys.modules[f"mrjob.{name}"] = import_module(f"{__package__}.{ours}")
         setattr(package, name, module)
