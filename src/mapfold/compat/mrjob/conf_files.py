@@ -1,9 +1,10 @@
 """Reads mrjob.conf files, for the options that bear on a job's result."""
 
-import json
 import os
 from argparse import Namespace
 from typing import Any
+
+import yaml
 
 from mapfold.compat.mrjob import combining
 from mapfold.compat.mrjob.combining import ClearedValue
@@ -14,6 +15,15 @@ _MAPPINGS = {"cmdenv": combining.combine_envs, "jobconf": combining.combine_dict
 _LISTS = ("upload_files", "upload_dirs", "upload_archives", "py_files")
 # By runner: mrjob's other runners pass over them too.
 _UNSUPPORTED = {"local": ("setup", "sort_bin"), "hadoop": ("setup", "hadoop_extra_args")}
+
+
+class _Loader(yaml.SafeLoader):
+    def cleared(self: Any, node: Any) -> ClearedValue:
+        tag = self.resolve(type(node), node.value, (True, False))
+        return ClearedValue(self.construct_object(type(node)(tag, node.value), deep=True))
+
+
+_Loader.add_constructor("!clear", _Loader.cleared)
 
 
 def configured(options: Namespace, paths: list[str]) -> Namespace:
@@ -57,34 +67,10 @@ def _gather(path: str, runner: str, sections: dict[str, Any]) -> None:
         return
     try:
         with open(path, encoding="utf-8-sig") as file:
-            text = file.read()
-        # A file that is only about EMR, say, needs no YAML library.
-        whole = (_parsed(text) or {}) if runner in text or "include" in text else {}
+            whole = yaml.load(file, _Loader) or {}
         sections[path] = dict((whole.get("runners") or {}).get(runner) or {})
         includes = list(map(expand_path, combining.combine_lists(whole.get("include"))))
-    except (OSError, ValueError, TypeError, AttributeError) as error:
+    except (OSError, ValueError, TypeError, AttributeError, yaml.YAMLError) as error:
         raise UsageError(f"cannot use the configuration {path} (--no-conf passes over it): {error}") from None
     for include in includes[::-1]:
         _gather(os.path.join(os.path.dirname(path), include), runner, sections)
-
-
-def _parsed(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except ValueError:
-        pass
-    try:
-        import yaml  # type: ignore[import-untyped, unused-ignore]
-    except ImportError:
-        raise ValueError("it is not JSON, and YAML needs `pip install PyYAML`") from None
-
-    def cleared(loader: Any, node: Any) -> ClearedValue:
-        tag = loader.resolve(type(node), node.value, (True, False))
-        return ClearedValue(loader.construct_object(type(node)(tag, node.value), deep=True))
-
-    loader: Any = type("Loader", (yaml.SafeLoader,), {})
-    loader.add_constructor("!clear", cleared)
-    try:
-        return yaml.load(text, loader)
-    except yaml.YAMLError as error:
-        raise ValueError(error) from None
