@@ -122,8 +122,10 @@ def test_a_job_says_that_it_is_waiting_for_a_cpu(cluster, words):
         assert len(driver.communicate(timeout=60)[0].splitlines()) == 3
 
 
-@pytest.mark.parametrize("call", ["placement_group", "placement_group_table", "ask"])
-def test_ctrl_c_as_a_job_starts_leaves_the_cluster_free(call, cluster, monkeypatch):
+@pytest.mark.parametrize(
+    "call", ["placement_group", "placement_group_table", "ask", "remove_placement_group"]
+)
+def test_ctrl_c_as_a_job_starts_or_ends_leaves_the_cluster_free(call, cluster, monkeypatch):
     import ray
 
     from mapfold.backends.cluster import cpus, session
@@ -138,7 +140,7 @@ def test_ctrl_c_as_a_job_starts_leaves_the_cluster_free(call, cluster, monkeypat
 
     monkeypatch.setattr(owner, call, interrupted)
     with pytest.raises(KeyboardInterrupt):
-        mf.items([0]).collect(cluster=cluster.address)
+        mf.items(range(2)).collect(cluster=cluster.address, split_size=16)
     wait_for(
         lambda: {group["state"] for group in ray.util.placement_group_table().values()} == {"REMOVED"}, 5
     )

@@ -38,5 +38,8 @@ class Cpus:
             del self._groups[name]
 
     def close(self) -> None:
-        self.give_back(list(self._groups))
         self.pending = {}
+        try:
+            self.give_back(list(self._groups))
+        finally:  # those that Ctrl-C cut off
+            self.give_back(list(self._groups))
