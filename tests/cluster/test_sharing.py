@@ -103,6 +103,16 @@ def test_a_job_takes_only_the_cpus_that_are_free(cluster):
         ray.util.remove_placement_group(others)
 
 
+def test_cpus_just_given_back_are_left_to_settle(cluster, monkeypatch):
+    from mapfold.backends.cluster import cpus
+
+    monkeypatch.setattr(cpus, "_last_freed", (0, 0.0))
+    monkeypatch.setattr(cpus, "_SETTLING", 60)
+    mf.items([0]).collect(cluster=cluster.address)
+    pids = mf.items(range(30)).map(lambda _: time.sleep(0.05) or os.getpid())
+    assert len(set(pids.collect(cluster=cluster.address, split_size=16))) == 1
+
+
 def test_a_job_says_that_it_is_waiting_for_a_cpu(cluster, words):
     import ray
 

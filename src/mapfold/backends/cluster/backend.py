@@ -5,7 +5,7 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import ray
@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from mapfold.backends import surroundings
 from mapfold.backends.base import Backend, NodeSilent
 from mapfold.backends.cluster.actor import answer_of
-from mapfold.backends.cluster.cpus import Cpus
+from mapfold.backends.cluster.cpus import Cpus, unsettled
 from mapfold.backends.cluster.orders import Briefing, Relay, machine_of
 from mapfold.backends.cluster.session import SILENCE, Machine, Post, connect, live_machines, start_failure
 from mapfold.backends.cluster.transfer import read_whole
@@ -137,10 +137,15 @@ class RayBackend(Backend):
     def poll(self, timeout: float) -> list[Event]:
         if monotonic() > self._next_survey:
             self._survey()
-        self._cpus.ask_for(min(self.slots(), self._width), self._unfit)
+        wanted, (freed, wait) = min(self.slots(), self._width), unsettled()
+        if freed:
+            wanted, timeout = min(wanted, self._usable_cpus() - freed), min(timeout, wait)
+        self._cpus.ask_for(wanted, self._unfit)
         calls = {node.call: node for node in self._nodes.values()}
         awaited = [*calls, *self._cpus.pending]
-        if ray.wait(awaited, timeout=0 if self._events else max(timeout, 0))[0]:
+        if not awaited:
+            sleep(wait)
+        elif ray.wait(awaited, timeout=0 if self._events else max(timeout, 0))[0]:
             for ready in ray.wait(awaited, num_returns=len(awaited), timeout=0)[0]:
                 if ready in calls:
                     self._hear(calls[ready])

@@ -3,11 +3,21 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from itertools import count
+from time import monotonic
 from typing import Any
 
 from ray.util import get_placement_group, placement_group, placement_group_table, remove_placement_group
 
 _REQUESTS_AT_ONCE = 64  # each is a round trip to Ray's head
+# Nodes report free CPUs to the head every 0.1 s. A request that comes before the report waits a whole second.
+_SETTLING = 0.12
+_last_freed = (0, 0.0)  # how many, and when they will have settled
+
+
+def unsettled() -> tuple[int, float]:
+    """How many CPUs this program's last job has only just given back, and how long to wait for them."""
+    freed, until = _last_freed
+    return (freed, wait) if (wait := until - monotonic()) > 0 else (0, 0.0)
 
 
 class Cpus:
@@ -38,8 +48,10 @@ class Cpus:
             del self._groups[name]
 
     def close(self) -> None:
-        self.pending = {}
+        global _last_freed
+        freed, self.pending = len(self._groups) - len(self.pending), {}
         try:
             self.give_back(list(self._groups))
         finally:  # those that Ctrl-C cut off
             self.give_back(list(self._groups))
+        _last_freed = freed, monotonic() + _SETTLING
