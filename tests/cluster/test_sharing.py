@@ -334,3 +334,16 @@ def test_addresses_that_lead_to_no_cluster(cluster, words):
         assert_refused(
             run("run", *words, "--cluster", f"127.0.0.1:{dashboard.server_port}"), "something else"
         )
+
+
+def test_connecting_leaves_the_program_as_it_was(cluster):
+    """Java, which hdfs:// loads, crashes if another handler takes SIGSEGV from it."""
+    script = f"""if True:
+        import os, re, signal, sys, mapfold as mf
+        debugger = mf.items([0]).map(lambda _: os.environ.get("PYTHONBREAKPOINT"))
+        print(*debugger.collect(cluster={cluster.address!r}), "pyarrow" in sys.modules)
+        caught = int(re.search(r"SigCgt:\\s*(\\w+)", open("/proc/self/status").read())[1], 16)
+        print(caught >> (signal.SIGSEGV - 1) & 1)
+    """
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["None", "False", "0"], done.stderr

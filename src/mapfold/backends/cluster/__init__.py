@@ -11,6 +11,7 @@ from importlib.util import find_spec
 from mapfold.backends.base import Backend
 from mapfold.errors import UsageError
 from mapfold.settings import Settings
+from mapfold.variables import variables_set
 
 
 def _import_ray() -> None:
@@ -19,7 +20,9 @@ def _import_ray() -> None:
     collecting = gc.isenabled()
     gc.disable()  # it would take a fifth of the import's time, and find nothing
     try:
-        import ray  # noqa: F401
+        # The Java behind hdfs:// handles SIGSEGV as a matter of course, and Ray would take that from it.
+        with variables_set({"RAY_DISABLE_FAILURE_SIGNAL_HANDLER": "1"}):
+            import ray  # noqa: F401
     finally:
         if collecting:
             gc.enable()

@@ -1,6 +1,7 @@
 """The Ray actor around a node's agent. It has few methods, as Ray disassembles each to send it."""
 
 import gc
+import os
 from typing import Any
 
 import ray
@@ -16,6 +17,7 @@ class AgentActor:
     def __init__(self) -> None:
         """It takes no arguments, or Ray would set up its serializer first."""
         gc.freeze()  # Ray's modules would otherwise be searched for garbage again and again
+        os.environ.pop("PYTHONBREAKPOINT", None)  # Ray's debugger, which works only in its own processes
         launcher.prestart()
         prepare_serializer()
         from mapfold.backends.cluster.agent import Agent

@@ -1,5 +1,6 @@
 """Connects this process to Ray, and words what can go wrong."""
 
+import faulthandler
 import logging
 import os
 import signal
@@ -18,7 +19,7 @@ from mapfold.variables import variables_set
 _PATIENCE = 5.0
 # Otherwise Ray reports each call to its dashboard, over a connection that takes 0.25 s to close.
 _NO_TASK_EVENTS = "RAY_task_events_report_interval_ms"
-_print_for_ray = ray._private.worker.print_to_stdstream
+_print_for_ray: Any = getattr(ray._private.worker, "print_to_stdstream", None)  # Ray may rename it
 
 
 def _warn_on_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
@@ -29,6 +30,7 @@ def _warn_on_stderr(data: dict[str, Any], ignore_prefix: bool) -> None:
 def join_cluster(address: str) -> None:
     _probe(address)
     on_terminate, on_error = signal.getsignal(signal.SIGTERM), sys.excepthook
+    dumps_on_faults = faulthandler.is_enabled()
     ray._private.worker.print_to_stdstream = _warn_on_stderr
     try:
         with variables_set({_NO_TASK_EVENTS: os.environ.get(_NO_TASK_EVENTS, "0")}):
@@ -37,7 +39,9 @@ def join_cluster(address: str) -> None:
     except Exception as error:
         ray.shutdown()
         raise UsageError(f"cannot use the Ray cluster at {address}: {_explained(error)}") from None
-    finally:  # Ray replaces both
+    finally:  # the program keeps its own handlers
+        if not dumps_on_faults:
+            faulthandler.disable()
         sys.excepthook = on_error
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)
