@@ -32,6 +32,10 @@ class Column(ABC):
     def item(self, row: int) -> Any:
         return self.slice(row, row + 1).objects()[0]
 
+    def is_one_integer(self) -> bool:
+        """Whether every row is the same `int`, as the values are where a job counts."""
+        return False
+
     @abstractmethod
     def slice(self, start: int, stop: int) -> "Column": ...
 
@@ -79,6 +83,10 @@ class Numbers(Column):
             epoch = UTC_EPOCH.astimezone(timezone(timedelta(microseconds=self.style[0]), *self.style[1:]))
             return list(map(epoch.__add__, self.array.view("m8[us]").tolist()))
         return self.array.tolist()  # type: ignore[no-any-return]
+
+    def is_one_integer(self) -> bool:
+        array = self.array
+        return self.kind == "int" and len(array) > 0 and array[0] == array[-1] and array.min() == array.max()
 
     def slice(self, start: int, stop: int) -> Column:
         return Numbers(self.array[start:stop], self.style)

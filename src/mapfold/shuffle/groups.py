@@ -82,11 +82,12 @@ class Groups:
 
     def regroup(self, grouping: Grouping) -> "Groups":
         """In key order, with the values of equal keys together under the first."""
-        keys, order = self.keys.take(grouping.firsts), grouping.order
+        keys, alike = self.keys.take(grouping.firsts), self.values.is_one_integer()
         if self.starts is None:
-            return Groups(keys, self.values.take(order), grouping.starts)
+            return Groups(keys, self.values if alike else self.values.take(grouping.order), grouping.starts)
+        order = grouping.order
         sizes = self.sizes().take(order)
-        values = self.values.take(expand(self.starts.take(order), sizes))
+        values = self.values if alike else self.values.take(expand(self.starts.take(order), sizes))
         return Groups(keys, values, offsets_of(sizes).take(grouping.starts))
 
     @staticmethod

@@ -8,9 +8,10 @@ import ast
 import json
 import marshal
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
 from functools import partial
+from itertools import repeat
 from typing import IO, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ from mapfold.shuffle.columnize import repeated, value_column
 from mapfold.shuffle.columns import Column
 from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.strings import Strings
+from mapfold.shuffle.values import Feeder
 from mapfold.tasks.blocks import Block, raw, strings_of
 from mapfold.tasks.outlet import Outlet, Shape, is_literal, source_of
 from mapfold.tasks.pairs_out import FLUSH_IF_FULL
@@ -70,7 +72,7 @@ def decoded_keys(keys: Column) -> list[Any]:
     texts = strings_of(keys)
     whole = str(texts.used().data, "ascii")
     if "\\" not in whole and (texts.data.take(texts.offsets[:-1]) == _QUOTE).all():
-        return whole.split('"')[1::2]
+        return whole[1:-1].split('""')
     joined = Strings.join([b",", texts], len(keys)).used()[1:]
     return json.loads(f"[{str(joined.data, 'ascii')}]")  # type: ignore[no-any-return]
 
@@ -81,9 +83,13 @@ def decoded_value(value: Any) -> Any:
     )
 
 
-def decoded_groups(column: Column, groups: Iterable[Sequence[Any]]) -> Iterator[Iterator[Any]]:
-    """`groups` are the column's values, key by key."""
-    return map(iter if column.kind in _PLAIN_KINDS else partial(map, decoded_value), groups)
+def decoded_groups(whole: Groups, feeder: Feeder) -> Iterator[tuple[Groups, Iterator[Iterator[Any]]]]:
+    """A slice of the groups at a time, with an iterator over each key's values."""
+    if whole.values.is_one_integer():
+        values = repeat(whole.values.item(0))
+        return ((part, map(repeat, values, part.sizes().tolist())) for part in feeder.slices(whole))
+    decoded = iter if whole.values.kind in _PLAIN_KINDS else partial(map, decoded_value)
+    return ((part, map(decoded, groups)) for part, groups in feeder.batches(whole))
 
 
 class Backlog(ExitStack):

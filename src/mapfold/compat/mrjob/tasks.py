@@ -229,8 +229,8 @@ class _InPython:
         feeder = Feeder(self._budget, self._folder, self._task.activity.advance)
         for whole in feeder.whole_groups(chunks):
             if isinstance(whole, Groups):
-                for part, groups in feeder.batches(whole):
-                    yield Batch(pairs.decoded_keys(part.keys), pairs.decoded_groups(part.values, groups))  # type: ignore[arg-type]
+                for part, groups in pairs.decoded_groups(whole, feeder):
+                    yield Batch(pairs.decoded_keys(part.keys), groups)  # type: ignore[arg-type]
             else:
                 yield Batch(pairs.decoded_keys(whole[0]), [map(pairs.decoded_value, whole[1])])  # type: ignore[list-item]
 
