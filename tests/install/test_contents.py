@@ -41,7 +41,7 @@ def test_the_wheel_has_every_file_of_the_package_and_nothing_else(wheel, reposit
 
 def test_the_base_install_has_no_ray_s3_or_java(user):
     packages = set(user.run("python", "-c", LIST_PACKAGES).stdout.split()) - {"backports.zstd"}
-    assert packages == {"cloudpickle", "fsspec", "isal", "mapfold", "msgspec", "numpy", "pyarrow"}
+    assert packages == {"cloudpickle", "fsspec", "isal", "mapfold", "msgspec", "numpy", "pyarrow", "PyYAML"}
     assert list(user.bin.parent.rglob("*.jar")) == []
 
 
