@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import HealthCheck
@@ -23,3 +24,8 @@ def settings(request):
     if request.param == "ray":
         return {"cluster": request.getfixturevalue("ray_address")}
     return {"workers": 0 if request.param == "in-process" else 2}
+
+
+def pytest_configure():
+    """A run that a shell puts in the background ignores Ctrl-C, and so would each program that it starts."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -2,7 +2,6 @@
 
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -35,7 +34,6 @@ class User:
 
     @staticmethod
     def become():
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # tests that run in the background inherit it ignored
         if os.getuid() == 0:
             os.setgroups([])
             os.setgid(NOBODY)
