@@ -1,7 +1,7 @@
 """What jobs import from `mrjob.compat`, `mrjob.util` and the like. One module stands for them all."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from mapfold.compat.properties import variables_for
@@ -48,6 +48,11 @@ def is_compressed(path: str) -> bool:
 
 def as_property(value: Any) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
+
+
+def safeeval(expr: Any, globals: Mapping[str, Any] | None = None, locals: Any = None) -> Any:
+    """`eval` with hardly any built-in names. That stops accidents, but not an attack."""
+    return eval(expr, {"__builtins__": {}, "set": set, "range": range, **(globals or {})}, locals)
 
 
 def log_to_stream(

@@ -69,11 +69,6 @@ def file_ext(filename: str) -> str:
     return dot + rest
 
 
-def safeeval(expr: str | bytes, globals: Mapping[str, Any] | None = None, locals: Any = None) -> Any:
-    """`eval` with hardly any built-in names. That stops accidents, but not an attack."""
-    return eval(expr, {"__builtins__": {}, "set": set, "range": range, **(globals or {})}, locals)
-
-
 def random_identifier() -> str:
     return os.urandom(8).hex()
 

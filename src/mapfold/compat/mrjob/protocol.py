@@ -5,7 +5,7 @@ import json
 import pickle
 from typing import Any
 
-from mapfold.compat.mrjob.conveniences import to_unicode
+from mapfold.compat.mrjob.conveniences import safeeval, to_unicode
 
 # With no attribute or subscript, a line of input can reach nothing but the names that it is given.
 _PLAIN_SYNTAX = (
@@ -79,7 +79,7 @@ class _Repr(_Codec):
         for node in ast.walk(tree):
             if not isinstance(node, _PLAIN_SYNTAX):
                 raise ValueError(f"{value[:80]!r} is not the repr of plain data")
-        return eval(compile(tree, "<repr>", "eval"), {"__builtins__": {}, "set": set, "range": range})
+        return safeeval(compile(tree, "<repr>", "eval"))
 
     def _dumps(self, value: Any) -> bytes:
         return repr(value).encode()

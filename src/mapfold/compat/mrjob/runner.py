@@ -192,7 +192,7 @@ class Runner:
             return Script(path, file.read(), kind.__module__, kind.__name__)
 
     def _launch(self) -> Launch:
-        job, options = self._job, self._options
+        job, options, script = self._job, self._options, self._script()
         py_files = options.py_files or []
         files = [
             *(options.upload_files or ()),
@@ -211,8 +211,8 @@ class Runner:
         archives = [*(options.upload_archives or ()), *job.archives()]
         modules = users_modules(sorted(sys.modules))
         return Launch(
-            self._script(),
-            [self._script().path, *job._arguments],
+            script,
+            [script.path, *job._arguments],
             _without(job._inputs_parsed, job._arguments),
             _spellings(options.args),
             file_options,
