@@ -64,8 +64,11 @@ def test_what_cannot_be_read_is_not_passed_over(hdfs, root):
     Store(hdfs.url)._fs.chmod("/mixed/shut", "700")
     stranger = root.replace("//", "//stranger@")
     assert lines(f"{stranger}/mixed/open") == ["a"]
-    for pattern in ("mixed", "mixed/*/secret"):
-        with pytest.raises(UsageError, match=r"mixed/shut.*Permission denied"):
+    arrows_words = r"\[Errno 13\] HDFS list directory failed\. Detail: \[errno 13\] " * root.startswith(
+        "hdfs"
+    )
+    for pattern, named in (("mixed", "mixed/shut"), ("mixed/*/secret", "mixed/shut/secret")):
+        with pytest.raises(UsageError, match=f"{named}: {arrows_words}Permission denied"):
             lines(f"{stranger}/{pattern}")
 
 
@@ -123,4 +126,4 @@ def test_without_libhdfs_the_message_names_webhdfs(hdfs, tmp_path):
     script = f"import mapfold as mf; mf.text('{hdfs.native_url}/in').collect()"
     environment = os.environ | {"ARROW_LIBHDFS_DIR": str(tmp_path)}
     done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, text=True)
-    assert re.search(r"UsageError: .*libhdfs.*webhdfs://", done.stderr)
+    assert re.search(r"UsageError: .*Unable to load libhdfs.*webhdfs://", done.stderr)
