@@ -37,6 +37,7 @@ def places(ranges):
     return [(run, at) for run, offset, length in ranges for at in range(offset, offset + length)]
 
 
+@pytest.mark.services
 @given(st.lists(st.tuples(st.sampled_from("ab"), st.integers(0, 50), st.integers(0, 30))), st.integers(1, 12))
 def test_batches_are_full_and_hold_the_same_bytes(transfer, ranges, size):
     *full, last = batches = transfer._batches(ranges, size)
@@ -45,6 +46,7 @@ def test_batches_are_full_and_hold_the_same_bytes(transfer, ranges, size):
     assert bool(full) <= len(places(last)) <= size
 
 
+@pytest.mark.services
 def test_a_call_has_as_many_results_whatever_goes_wrong(transfer, tmp_path):
     run = stored(tmp_path / "run", data := os.urandom(250_000))
     batch = pickle.dumps([(run, 0, run.size)])
