@@ -16,6 +16,7 @@ hypothesis_settings.load_profile("seeded")
 def _own_scratch(tmp_path_factory):
     """Failed jobs keep their scratch, and the tests fail many."""
     os.environ["TMPDIR"] = str(tmp_path_factory.mktemp("scratch"))
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
 
 
 @pytest.fixture(params=["in-process", "local", pytest.param("ray", marks=pytest.mark.services)])

@@ -83,6 +83,14 @@ class HotKey(Struct, frozen=True):
     values: int
 
 
+class Dependency(Struct, frozen=True, array_like=True):
+    """Something outside the job that user code read. If it changes, the task's output may too."""
+
+    kind: Literal["file", "folder", "variable"]
+    name: str
+    state: str  # a digest of what it was then
+
+
 class Output(Struct, frozen=True, omit_defaults=True):
     """What a successful attempt made. Its size does not grow with the number of reducers."""
 
@@ -98,6 +106,7 @@ class Output(Struct, frozen=True, omit_defaults=True):
     seconds: float = 0.0
     user_seconds: float = 0.0  # the share spent in the loops that call user code
     samples: tuple[Sample, ...] = ()  # of a map whose shuffle is ordered
+    dependencies: tuple[Dependency, ...] = ()
 
 
 class Message(Struct, frozen=True, tag=True, omit_defaults=True):

@@ -31,6 +31,7 @@ class Settings(Struct, frozen=True):
     resume: bool = False
     compress_runs: bool = False
     cluster: str | None = None
+    setup: Callable[[], object] | None = None  # each worker calls it before its first task
     progress: bool | None = None  # None: show it where a person is watching
     ui: bool | int = False  # True picks a free port
     given: frozenset[str] = (
@@ -88,6 +89,12 @@ def _port(name: str, value: object) -> bool | int:
     return value
 
 
+def _function(name: str, value: object) -> object:
+    if not callable(value):
+        raise UsageError(f"{name} must be a function that takes no arguments, not {value!r}")
+    return value
+
+
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "workers": whole_number,
     "memory": parse_size,
@@ -100,6 +107,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "resume": switch,
     "compress_runs": switch,
     "cluster": _address,
+    "setup": _function,
     "progress": switch,
     "ui": _port,
 }

@@ -23,7 +23,7 @@ from mapfold.errors import JobFailed, MapfoldError
 from mapfold.eventlog import FORMAT, LOG_FILE, Bounded, JobEnded, JobStarted, Noted
 from mapfold.formats.base import Source
 from mapfold.formats.paths import PathLike
-from mapfold.plan import Apply, JobSpec, Node, Read, Stored, ToPart, ToRecords
+from mapfold.plan import Apply, Node, Read, Stored, ToPart, ToRecords
 from mapfold.protocol import Abort, Launch, Output, Policy, Restored
 from mapfold.report import watch
 from mapfold.report.wording import size
@@ -161,7 +161,7 @@ class _Job:
         settings, target = self._settings, self._target
 
         def plan_with(cuts: Sequence[Cut]) -> Plan:
-            planner = Planner(sources, backend.slots(), settings.split_size, cuts)
+            planner = Planner(sources, backend.slots(), settings, cuts)
             return planner.plan(self._last, target.output, durable=not target.for_later_jobs)
 
         if settings.resume:
@@ -199,15 +199,7 @@ class _Job:
                 f"memory is {size(settings.memory)}, and a job with one worker needs {size(least)}: "
                 "it only sizes the buffers, and the job will use more."
             )
-        spec = JobSpec(
-            folder.name,
-            self._run_id,
-            tuple(plan.stages),
-            tuple(plan.shipments.values()),
-            policy.timeout,
-            debugging=settings.workers == 0,
-            compress_runs=settings.compress_runs,
-        )
+        spec = plan.job_spec(folder.name, self._run_id, policy.timeout, settings)
         backend.start(spec, folder.path, max((shape.tasks for shape in shapes), default=0))
         return spec.shipments
 

@@ -14,6 +14,7 @@ from mapfold.plan import (
     FromRecords,
     FromShuffle,
     FromSplit,
+    JobSpec,
     Node,
     Read,
     Shuffle,
@@ -26,7 +27,7 @@ from mapfold.plan import (
     Union,
 )
 from mapfold.protocol import Need, RunRef, StageShape
-from mapfold.settings import MB
+from mapfold.settings import MB, Settings
 from mapfold.shipping import Shipped, classes_of, ship
 from mapfold.tasks.inputs import is_users_own
 
@@ -69,6 +70,17 @@ class Plan(Struct):
     steps: int = 0
     shipments: dict[str, Shipped] = {}
     cuts: list[Cut] = []
+
+    def job_spec(self, job_id: str, run_id: str, timeout: float | None, settings: Settings) -> JobSpec:
+        return JobSpec(
+            job_id,
+            run_id,
+            tuple(self.stages),
+            tuple(self.shipments.values()),
+            timeout,
+            debugging=settings.workers == 0,
+            compress_runs=settings.compress_runs,
+        )
 
 
 def default_reducers(input_size: int) -> int:
@@ -126,9 +138,9 @@ class Planner:
     """`earlier` has the cuts of a run that is being resumed."""
 
     def __init__(
-        self, sources: dict[int, Source], slots: int, split_size: int | None, earlier: Sequence[Cut] = ()
+        self, sources: dict[int, Source], slots: int, settings: Settings, earlier: Sequence[Cut] = ()
     ) -> None:
-        self._sources, self._slots, self._split_size = sources, slots, split_size
+        self._sources, self._slots, self._split_size = sources, slots, settings.split_size
         self._earlier = iter(earlier)
         self._plan = Plan()
 
