@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, RunRef
@@ -52,6 +53,10 @@ class Backend(ABC):
         """
         return read_anywhere(ranges)
 
+    def remove_runs(self, runs: Iterable[RunRef]) -> None:
+        """Delete run files that no task will read again. A cluster's nodes may do so a moment later."""
+        remove_files(run for run in runs if run.node == LOCAL_NODE)
+
     def narrow_to(self, runs: Iterable[RunRef]) -> None:  # noqa: B027
         """Before `close`: the only runs that are worth keeping outside `folder`."""
 
@@ -74,6 +79,12 @@ def read_anywhere(ranges: Sequence[Range]) -> list[bytes]:
     from mapfold.backends.cluster.session import read_from_nodes
 
     return read_from_nodes(ranges)
+
+
+def remove_files(runs: Iterable[RunRef]) -> None:
+    for run in runs:
+        with suppress(FileNotFoundError):
+            os.remove(run.path)
 
 
 def is_intact(run: RunRef) -> bool:

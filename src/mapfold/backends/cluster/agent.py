@@ -6,7 +6,7 @@ from typing import Any
 
 import ray
 
-from mapfold.backends.base import is_intact
+from mapfold.backends.base import is_intact, remove_files
 from mapfold.backends.cluster import scratch
 from mapfold.backends.cluster.shift import Shift
 from mapfold.backends.cluster.transfer import fetch
@@ -96,6 +96,9 @@ class Agent:
 
     def surviving(self, runs: list[RunRef]) -> list[RunRef]:
         return list(filter(is_intact, runs))
+
+    def remove(self, runs: list[RunRef]) -> None:
+        remove_files(runs)
 
     def clean(self, folder: str | None, job: str | None) -> int:
         return scratch.clean(folder, job)

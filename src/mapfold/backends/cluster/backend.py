@@ -231,6 +231,12 @@ class RayBackend(Backend):
             raise JobFailed(f"mapfold's agent on the node {machine.address} keeps failing: {reason}")
         self._events.append(NodeLost(node.name, reason))
 
+    def remove_runs(self, runs: Iterable[RunRef]) -> None:
+        super().remove_runs(runs := list(runs))
+        for name, held in _by_machine(runs).items():
+            if node := self._nodes.get(name):
+                node.post.ask("remove", held)
+
     def narrow_to(self, runs: Iterable[RunRef]) -> None:
         self._worth_keeping = _by_machine(runs)
 
