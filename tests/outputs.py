@@ -26,7 +26,7 @@ def stage(destination, name, text):
 def finish(destination, *texts):
     stage(destination, "loser", "never published")
     parts = [(stage(destination, f"try-{n}", text), f"part-r-{n:05}") for n, text in enumerate(texts)]
-    destination.commit(parts, __file__)
+    destination.commit(parts)
 
 
 def lines(path):
@@ -45,7 +45,7 @@ def die_during_commit(path, steps, at, prepare):
 
     for owner, name in steps():
         setattr(owner, name, fatal(getattr(owner, name)))
-    destination.commit(parts, __file__)
+    destination.commit(parts)
 
 
 def nothing():
@@ -80,13 +80,13 @@ def store_steps():
 class CommitRules:
     """`base` is an empty folder. `put(path, data)` and `tree()` reach it without mapfold's commit."""
 
-    OUTPUT = ("out [1]/.mapfold/events.jsonl", "out [1]/_SUCCESS", "out [1]/part-r-00000")
+    OUTPUT = ("out [1]/_SUCCESS", "out [1]/part-r-00000")
 
     @pytest.fixture
     def out(self, base):
         return f"{base}/out [1]"
 
-    def test_only_winners_the_marker_and_the_log_appear(self, out, tree):
+    def test_only_winners_and_the_marker_appear(self, out, tree):
         destination = opened(out + "/")
         stage(destination, "early", "x")
         assert not any(name.startswith("out") for name in tree())
@@ -101,6 +101,12 @@ class CommitRules:
         stage(failing, "try", "x")
         failing.abandon(keep=False)
         assert lines(out) == list("abcdefgh")
+        finish(opened(out, overwrite=True), "z")
+        assert (tree(), lines(out)) == (list(self.OUTPUT), ["z"])
+
+    def test_an_output_with_the_log_of_0_2_0_is_replaced(self, out, put, tree):
+        for name in (".mapfold/events.jsonl", "_SUCCESS", "part-r-00000", "part-r-00001"):
+            put(f"{out}/{name}", b"")
         finish(opened(out, overwrite=True), "z")
         assert (tree(), lines(out)) == (list(self.OUTPUT), ["z"])
 
@@ -128,7 +134,7 @@ class CommitRules:
         finish(opened(out), "old")
         destination = opened(out, overwrite=True)
         with pytest.raises(JobFailed, match="cannot commit"):
-            destination.commit([(destination.staged("gone"), "part-r-00000")], __file__)
+            destination.commit([(destination.staged("gone"), "part-r-00000")])
         destination.abandon(keep=False)
         assert lines(out) == ["old"]
 
@@ -145,7 +151,7 @@ class CommitRules:
         for rival in (lambda: opened(f"{out}//", overwrite=True), lambda: commit.clean(out)):
             with pytest.raises(UsageError, match="another job is writing"):
                 rival()
-        first.commit([(staged, "part-r-00000")], __file__)
+        first.commit([(staged, "part-r-00000")])
         assert lines(out) == ["a"]
 
     def test_parts_are_kept_for_resume_until_cleaned(self, out, tree):

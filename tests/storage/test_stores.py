@@ -100,7 +100,7 @@ def test_a_job_whose_lease_has_lapsed_cannot_commit(base, monkeypatch):
     with pytest.raises(JobFailed, match="another has taken over"):
         finish(sleeper, "sleeper")
     sleeper.abandon(keep=False)
-    rival.commit([(staged, "part-r-00000")], __file__)
+    rival.commit([(staged, "part-r-00000")])
     assert lines(f"{base}/out") == ["rival"]
 
 

@@ -220,7 +220,7 @@ class _Job:
                 for number, output in enumerate(outputs)
                 if output.records or self._target.empty_parts
             ]
-            self._destination.commit(parts, journal.path)
+            self._destination.commit(parts)
             self._committed = True
 
     def _close_backend(self, keep_runs: bool) -> None:

@@ -8,14 +8,12 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from mapfold.errors import JobFailed, MapfoldError, UsageError
-from mapfold.eventlog import LOG_FOLDER
 from mapfold.settings import switch
 
 SUCCESS = "_SUCCESS"
 # What a job leaves, here or on Hadoop, and what a file browser adds. Anything else is the user's own.
-_LEFT_BY_A_JOB = re.compile(
-    rf"\.?part-([mr]-)?[0-9]{{5,}}[^/]*|\.?{SUCCESS}(\.crc)?|{re.escape(LOG_FOLDER)}/|\.DS_Store"
-)
+# mapfold 0.2.0 kept the job's log in `.mapfold/`.
+_LEFT_BY_A_JOB = re.compile(rf"\.?part-([mr]-)?[0-9]{{5,}}[^/]*|\.?{SUCCESS}(\.crc)?|\.mapfold/|\.DS_Store")
 
 
 class Destination(ABC):
@@ -64,11 +62,11 @@ class Destination(ABC):
     def _may_prune(self) -> bool:
         return self._locked
 
-    def commit(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
-        """Publish (staged path, final name) pairs and the log. The files of losing attempts are dropped."""
+    def commit(self, parts: Sequence[tuple[str, str]]) -> None:
+        """Publish (staged path, final name) pairs. The files of losing attempts are dropped."""
         with self._failing_as(JobFailed, "commit"):
             self._check_replaceable(JobFailed)
-            self._publish(parts, log_path)
+            self._publish(parts)
         self.abandon(keep=False)
 
     def abandon(self, keep: bool) -> None:
@@ -163,7 +161,7 @@ class Destination(ABC):
         """Make ready for workers to write parts."""
 
     @abstractmethod
-    def _publish(self, parts: Sequence[tuple[str, str]], log_path: str) -> None: ...
+    def _publish(self, parts: Sequence[tuple[str, str]]) -> None: ...
 
     @abstractmethod
     def _release(self, keep: bool) -> None:

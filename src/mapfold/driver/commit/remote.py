@@ -11,7 +11,6 @@ from mapfold.driver.commit.destination import SUCCESS, Destination
 from mapfold.driver.commit.lease import Lease
 from mapfold.driver.commit.renamed import RenamedFolder
 from mapfold.errors import JobFailed, UsageError
-from mapfold.eventlog import LOG_FILE, LOG_FOLDER
 from mapfold.formats.paths import is_url, url_parts
 from mapfold.formats.store import HDFS, OBJECT_STORES, Store, in_parallel
 
@@ -37,11 +36,11 @@ class RemoteFolder(Destination):
     def _store(self) -> Store:
         return Store(self.path)
 
-    def commit(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
+    def commit(self, parts: Sequence[tuple[str, str]]) -> None:
         with self._failing_as(JobFailed, "commit"):
             if not self._lease.renew():
                 raise JobFailed(f"this job was silent for so long that another has taken over {self.path}")
-        super().commit(parts, log_path)
+        super().commit(parts)
 
     def _staged_sizes(self) -> dict[str, int]:
         return {file.path: file.size for file in self._store.files(self._parts)}
@@ -140,16 +139,13 @@ class ObjectFolder(RemoteFolder):
     def _prepare(self) -> None:
         """A bucket has no folders to make."""
 
-    def _publish(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
-        staged_log = f"{self._parts}/{LOG_FILE}"
-        with open(log_path, "rb") as log:
-            self._store.write(staged_log, log)
+    def _publish(self, parts: Sequence[tuple[str, str]]) -> None:
         # Nothing old is deleted until every new part is known to be there.
         present = {file.path for file in self._store.files(self._parts)}
         if missing := [staged for staged, _ in parts if staged not in present]:
             raise FileNotFoundError(f"{missing[0]} has gone")
         copies = [(posixpath.basename(staged), name) for staged, name in parts]
-        plan = {"delete": self._below(), "copy": [*copies, (LOG_FILE, f"{LOG_FOLDER}/{LOG_FILE}")]}
+        plan = {"delete": self._below(), "copy": copies}
         self._store.write(self._plan, json.dumps(plan).encode())
         self._recover()
 

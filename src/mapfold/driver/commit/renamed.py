@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from typing import IO
 
 from mapfold.driver.commit.destination import SUCCESS, Destination
-from mapfold.eventlog import LOG_FILE, LOG_FOLDER
 
 
 class RenamedFolder(Destination):
@@ -17,10 +16,8 @@ class RenamedFolder(Destination):
     def _prepare(self) -> None:
         self._make_folder(self._parts)
 
-    def _publish(self, parts: Sequence[tuple[str, str]], log_path: str) -> None:
-        self._make_folder(f"{self._new}/{LOG_FOLDER}")
-        with open(log_path, "rb") as log:
-            self._write(f"{self._new}/{LOG_FOLDER}/{LOG_FILE}", log)
+    def _publish(self, parts: Sequence[tuple[str, str]]) -> None:
+        self._make_folder(self._new)
         self._write(f"{self._new}/{SUCCESS}", io.BytesIO())
         for staged, name in parts:
             self._rename(staged, f"{self._new}/{name}")
