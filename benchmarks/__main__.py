@@ -11,6 +11,7 @@ from pathlib import Path
 
 import msgspec
 
+from benchmarks.against import compare
 from benchmarks.data import Data
 from benchmarks.harness import Bench
 from benchmarks.machine import describe
@@ -48,14 +49,23 @@ def _parser() -> argparse.ArgumentParser:
         default=os.environ.get("BENCH_PEER_PYTHON", sys.executable),
         help="the Python that has PySpark, Dask and DuckDB ($BENCH_PEER_PYTHON, or this one)",
     )
+    add(
+        "--against",
+        type=Path,
+        metavar="PATH",
+        help="run the yardstick on this tree and on the mapfold in PATH, such as another checkout's src",
+    )
     add("--prepare", action="store_true", help="make the data, and time nothing")
     add("--show", type=Path, nargs="+", metavar="JSON", help="print saved results, and run nothing")
     return parser
 
 
-def _run(suites: Iterable[str], bench: Bench) -> None:
-    for suite in suites:
-        importlib.import_module(f"benchmarks.{suite}").run(bench)
+def _run(suites: Iterable[str], bench: Bench, against: Path | None) -> None:
+    if against:
+        compare(bench, against)
+    else:
+        for suite in suites:
+            importlib.import_module(f"benchmarks.{suite}").run(bench)
 
 
 def main(argv: list[str]) -> int:
@@ -68,6 +78,8 @@ def main(argv: list[str]) -> int:
     suites = SUITES if options.suites == ["all"] else options.suites
     if unknown := set(suites).difference(SUITES):
         parser.error(f"there is no suite {min(unknown)!r}")
+    if options.against and suites != ["yardstick"]:
+        parser.error("--against runs only the yardstick suite")
     if min(options.scale, options.runs) <= 0:
         parser.error("--scale and --runs must be above 0")
     root = options.data.expanduser().resolve()
@@ -83,12 +95,12 @@ def main(argv: list[str]) -> int:
         peer_python=options.peer_python,
     )
     if options.prepare:
-        _run(suites, msgspec.structs.replace(bench, runs=0, peer_runs=0))
+        _run(suites, msgspec.structs.replace(bench, runs=0, peer_runs=0), options.against)
         return 0
     saved = root / "results" / f"{time.strftime('%Y%m%d-%H%M%S')}-{'-'.join(options.suites)}.json"
     saved.parent.mkdir(parents=True, exist_ok=True)
     try:
-        _run(suites, bench)
+        _run(suites, bench, options.against)
     finally:  # an interrupted run keeps the rows that it finished
         saved.write_bytes(msgspec.json.encode(report))
         print(markdown(report))

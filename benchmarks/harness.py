@@ -32,7 +32,7 @@ class Program(Struct, frozen=True):
 
     def run(self, out: Path, log: Path) -> Sample:
         command = [word.replace(OUT, str(out)) for word in self.command]
-        sample = measure(command, log, terminal=self.terminal, kill_worker_at=self.kill_worker_at)
+        sample = measure(command, out, log, terminal=self.terminal, kill_worker_at=self.kill_worker_at)
         return Sample(float(last_words(log).split()[-1]), sample.memory) if self.times_itself else sample
 
 

@@ -14,6 +14,8 @@ from typing import IO
 
 from msgspec import Struct
 
+from benchmarks.sync import sync_output
+
 ROOT = Path(__file__).resolve().parent.parent
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(ROOT)}
 INTERVAL = 0.05  # seconds between looks at the memory; a look reads one small file a process
@@ -113,30 +115,39 @@ def last_words(log: Path) -> str:
 
 
 def measure(
-    command: Sequence[str], log: Path, *, terminal: bool = False, kill_worker_at: float | None = None
+    command: Sequence[str],
+    out: Path,
+    log: Path,
+    *,
+    terminal: bool = False,
+    kill_worker_at: float | None = None,
 ) -> Sample:
-    """Run a command to its end. `kill_worker_at` is the second at which its largest descendant is killed."""
+    """Time a command until it has ended and its output, `out`, is on disk.
+
+    `kill_worker_at` is the second at which its largest descendant is killed.
+    """
     with open(log, "wb") as file:
         if terminal:
             with _terminal(file) as device:
-                status, sample = _run(command, device, kill_worker_at)
+                status, sample = _run(command, out, device, kill_worker_at)
         else:
-            status, sample = _run(command, file.fileno(), kill_worker_at)
+            status, sample = _run(command, out, file.fileno(), kill_worker_at)
     if status:
         raise RunFailed(f"exit status {status}\n{last_words(log)}")
     return sample
 
 
-def _run(command: Sequence[str], output: int, kill_worker_at: float | None) -> tuple[int, Sample]:
+def _run(command: Sequence[str], out: Path, screen: int, kill_worker_at: float | None) -> tuple[int, Sample]:
     strangers = _pids()
     start = time.perf_counter()
     child = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=output, stderr=output, env=ENVIRONMENT, cwd=ROOT
+        command, stdin=subprocess.DEVNULL, stdout=screen, stderr=screen, env=ENVIRONMENT, cwd=ROOT
     )
     watch = _Watch(Family(child.pid, strangers), kill_worker_at)
     watch.start()
     try:
         status = child.wait()
+        sync_output(out)
         seconds = time.perf_counter() - start
     finally:
         watch.done.set()

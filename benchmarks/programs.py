@@ -11,6 +11,7 @@ from pathlib import Path
 from benchmarks.harness import OUT, Bench, Program
 from benchmarks.jobs.case import RECORD_SIZE, find
 from benchmarks.process import ENVIRONMENT, ROOT, RunFailed, Sample, last_words
+from benchmarks.sync import sync_output
 
 MAPFOLD = str(Path(sys.executable).with_name("mapfold"))
 HADOOP_JARS = ROOT / ".tools" / "hadoop" / "streaming"
@@ -79,7 +80,7 @@ class SparkSession:
         if process.stdout.readline() != "done\n":
             raise RunFailed(last_words(self.log))
 
-    def time(self, arguments: list[str]) -> float:
+    def time(self, case: str, out: Path, inputs: list[str]) -> float:
         if self.process is None:
             start = time.perf_counter()
             with open(self.log, "w") as log:
@@ -94,8 +95,9 @@ class SparkSession:
             self._await(self.process)
             self.start_up = time.perf_counter() - start
         start = time.perf_counter()
-        print(json.dumps(arguments), file=self.process.stdin, flush=True)
+        print(json.dumps([case, str(out), *inputs]), file=self.process.stdin, flush=True)
         self._await(self.process)
+        sync_output(out)
         return time.perf_counter() - start
 
 
@@ -116,4 +118,4 @@ class InSession(Program, frozen=True, kw_only=True):
 
     def run(self, out: Path, log: Path) -> Sample:
         case, *inputs = self.command
-        return Sample(self.session.time([case, str(out), *inputs]))
+        return Sample(self.session.time(case, out, inputs))

@@ -17,10 +17,12 @@ counts = dask.bag.read_text(sys.argv[1] + "/*").map(str.split).flatten().frequen
 counts.map(lambda pair: "%s\\t%d" % pair).to_textfiles(sys.argv[2] + "/part-*")
 """
 AGAIN = """import statistics, sys, time
+from benchmarks.sync import sync_output
 def timed(out):
     sys.argv[2] = out
     start = time.perf_counter()
     exec({job!r}, {{}})
+    sync_output(out)
     return time.perf_counter() - start
 out = sys.argv[2]
 timed(out + "-first")
