@@ -3,9 +3,11 @@ PYTHON ?= python3
 # Without cached bytecode, each of the hundreds of processes that tests start compiles mapfold again.
 unexport PYTHONDONTWRITEBYTECODE
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+PIP_INSTALL := pip install --quiet --disable-pip-version-check
+INSTALL := $(BIN)/python -m $(PIP_INSTALL) --constraint constraints.txt --editable
+LOWEST := .tools/lowest
 
-.PHONY: demo test test-all test-services lint simulate chaos benchmark clean
+.PHONY: demo test test-all test-services test-lowest lint simulate chaos benchmark clean
 
 demo: .venv/.base
 	$(BIN)/mapfold run examples/wordcount.py examples/data -o build/demo --overwrite
@@ -15,13 +17,22 @@ demo: .venv/.base
 test: .venv/.test
 	$(BIN)/pytest -m "not services" --numprocesses auto --maxprocesses 4
 
-test-all: test test-services
+test-all: test test-services test-lowest
 
 # Ray, S3, HDFS, Hadoop, mrjob, Chromium and fresh installs. The servers see no network but their own loopback.
 test-services: .venv/.services
 	for install in tools/install-*; do $$install || exit; done
 	$(BIN)/pytest tests/install -m services
 	tools/loopback $(BIN)/pytest -m services --ignore tests/install
+
+# The lowest versions that pyproject.toml allows, on the oldest Python: newer ones have no wheels for them.
+test-lowest:
+	for tool in python seaweedfs hadoop libhdfs; do tools/install-$$tool || exit; done
+	.tools/python-3.11/bin/python -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python tools/lowest-versions > $(LOWEST)/constraints.txt
+	$(LOWEST)/bin/python -m $(PIP_INSTALL) --constraint $(LOWEST)/constraints.txt --editable ".[test]"
+	$(LOWEST)/bin/pytest -m "not services" --numprocesses auto --maxprocesses 4
+	tools/loopback $(LOWEST)/bin/pytest -m services tests/storage -k "not ray"
 
 lint: .venv/.services
 	$(BIN)/ruff check .
@@ -36,7 +47,7 @@ chaos: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m faults.chaos 200
 
 benchmark: .venv/.base
-	$(BIN)/python -m pip install --quiet --disable-pip-version-check --requirement benchmarks/requirements.txt
+	$(BIN)/python -m $(PIP_INSTALL) --requirement benchmarks/requirements.txt
 	tools/install-hadoop
 	$(BIN)/python -m benchmarks $(SUITES)
 
