@@ -9,9 +9,8 @@ import msgspec
 from mapfold.errors import MapfoldError
 from mapfold.protocol import Command, Event, Message, Policy, StageShape
 
-FORMAT = 1
-LOG_FOLDER = ".mapfold"  # inside a committed output
-LOG_FILE = "events.jsonl"
+FORMAT = 2  # format 1 is the same, less some entries and some fields that have defaults
+LOG_FILE = "events.jsonl"  # the journal, in a job's scratch folder
 
 
 class JobStarted(Message, frozen=True):
@@ -55,6 +54,10 @@ class Noted(Message, frozen=True):
     text: str
 
 
+class Truncated(Message, frozen=True):
+    """The log has reached its largest size. Only `JobEnded` follows."""
+
+
 class JobEnded(Message, frozen=True):
     """The last entry, unless the driver was killed."""
 
@@ -62,7 +65,7 @@ class JobEnded(Message, frozen=True):
     report: str = ""  # the failure as the user saw it
 
 
-Entry = JobStarted | Planned | Bounded | Noted | JobEnded | Event | Command
+Entry = JobStarted | Planned | Bounded | Noted | Truncated | JobEnded | Event | Command
 
 
 class _Line(msgspec.Struct):
@@ -70,9 +73,13 @@ class _Line(msgspec.Struct):
     entry: Entry
 
 
-def write_entry(log: TextIO, at: float, entry: Entry) -> None:
+def line_of(at: float, entry: Entry) -> str:
     # msgspec's own JSON refuses the lone surrogates that stand for undecodable file names.
-    log.write(json.dumps(msgspec.to_builtins(_Line(round(at, 4), entry))) + "\n")
+    return json.dumps(msgspec.to_builtins(_Line(round(at, 4), entry))) + "\n"
+
+
+def write_entry(log: TextIO, at: float, entry: Entry) -> None:
+    log.write(line_of(at, entry))
 
 
 def read_entries(lines: Iterable[str], name: str) -> Iterator[tuple[float, Entry]]:
@@ -82,9 +89,9 @@ def read_entries(lines: Iterable[str], name: str) -> Iterator[tuple[float, Entry
             return
         try:
             fields = json.loads(text)
-            if number == 1 and (found := fields["entry"]["format"]) != FORMAT:
+            if number == 1 and (found := fields["entry"]["format"]) not in range(1, FORMAT + 1):
                 raise MapfoldError(
-                    f"{name} has log format {found!r}, and this mapfold reads {FORMAT}: upgrade it"
+                    f"{name} has log format {found!r}, and this mapfold reads up to {FORMAT}: upgrade it"
                 )
             line = msgspec.convert(fields, _Line, str_keys=True)
         except (ValueError, KeyError, TypeError, RecursionError) as error:

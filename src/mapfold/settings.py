@@ -32,6 +32,7 @@ class Settings(Struct, frozen=True):
     compress_runs: bool = False
     cluster: str | None = None
     setup: Callable[[], object] | None = None  # each worker calls it before its first task
+    log_dir: str | None = None  # None: the user has no state folder
     progress: bool | None = None  # None: show it where a person is watching
     ui: bool | int = False  # True picks a free port
     given: frozenset[str] = (
@@ -77,6 +78,12 @@ def _folder(name: str, value: object) -> str:
     return os.path.abspath(os.path.expanduser(value))
 
 
+def _folder_or_url(name: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise UsageError(f"{name} must be the path or URL of a folder, not {value!r}")
+    return os.fsdecode(value)
+
+
 def _address(name: str, value: object) -> str:
     if not isinstance(value, str) or not value:
         raise UsageError(f'{name} must be the address of a Ray cluster, or "auto", not {value!r}')
@@ -108,6 +115,7 @@ _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     "compress_runs": switch,
     "cluster": _address,
     "setup": _function,
+    "log_dir": _folder_or_url,
     "progress": switch,
     "ui": _port,
 }
@@ -148,6 +156,7 @@ def resolve(given: Mapping[str, object]) -> Settings:
     memory = values.setdefault("memory", default_memory())
     values.setdefault("workers", -1 if "cluster" in values else default_workers(memory))
     values.setdefault("scratch", default_scratch())
+    values.setdefault("log_dir", default_log_dir())
     values.setdefault("speculate", "cluster" in values)
     return Settings(**values)
 
@@ -188,6 +197,14 @@ def default_memory() -> int:
         int(words[0]) for words in _cgroup_values("memory.max", "memory.limit_in_bytes") if words[0].isdigit()
     ]
     return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits]) // 2
+
+
+def default_log_dir() -> str | None:
+    """In the user's state folder. As the XDG specification says, a relative path does not count."""
+    folders = os.environ.get("XDG_STATE_HOME", ""), os.path.expanduser("~/.local/state")
+    return next(
+        (os.path.join(folder, "mapfold", "logs") for folder in folders if os.path.isabs(folder)), None
+    )
 
 
 def default_scratch() -> str:

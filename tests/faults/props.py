@@ -12,7 +12,10 @@ from pathlib import Path
 
 import psutil
 
-from mapfold.eventlog import LOG_FILE, LOG_FOLDER, read_entries
+from mapfold.driver.log_dir import open_log_dir
+from mapfold.driver.scratch import output_id
+from mapfold.eventlog import LOG_FILE, read_entries
+from mapfold.settings import default_log_dir
 
 MAPFOLD = [sys.executable, "-m", "mapfold"]
 
@@ -54,10 +57,14 @@ def stick_in_c():
     re.match("(a+)+b", "a" * 99)
 
 
+def log_of(output):
+    return Path(open_log_dir(default_log_dir(), "").latest(output_id(output)))
+
+
 def entries(folder, kind=object):
-    """The entries of one kind in the log of an output, or of a job's scratch folder."""
+    """The entries of one kind in an output's latest log, or in the journal in a job's scratch folder."""
     path = Path(folder, LOG_FILE)
-    with open(path if path.exists() else Path(folder, LOG_FOLDER, LOG_FILE)) as log:
+    with open(path if path.exists() else log_of(folder)) as log:
         return [entry for _, entry in read_entries(log, "the log") if isinstance(entry, kind)]
 
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+from functools import partial
 
 import psutil
 import pytest
@@ -167,15 +168,13 @@ def test_clean_finds_what_a_killed_driver_left_and_spares_live_data(scratch):
     assert live.collect() == list(range(9))
 
 
-def test_a_job_that_finished_nothing_keeps_its_log_only_for_an_output(scratch, out, tmp_path):
+def test_a_job_that_finished_nothing_keeps_nothing(scratch, out, tmp_path):
     job = mf.items([0]).map(lambda n: 1 / n)
-    with pytest.raises(mf.JobFailed) as failure:
-        job.collect(scratch=scratch)
-    assert ("Kept" in str(failure.value), leftovers(tmp_path)) == (False, [])
-    with pytest.raises(mf.JobFailed, match="Kept only the log"):
-        job.write(out, scratch=scratch)
-    [folder] = leftovers(tmp_path)
-    assert os.listdir(folder) == ["events.jsonl"]
+    for run in job.collect, partial(job.write, out):
+        with pytest.raises(mf.JobFailed) as failure:
+            run(scratch=scratch)
+        assert ("Kept" in str(failure.value), leftovers(tmp_path)) == (False, [])
+    assert entries(out, JobEnded)[0].outcome == "failed"
 
 
 def test_ctrl_c_in_a_program_that_goes_on(scratch, out, tmp_path):

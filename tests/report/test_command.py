@@ -10,6 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 
 import fsspec
 import pytest
+from faults.props import log_of
 
 import mapfold as mf
 from mapfold.cli import report as command
@@ -87,31 +88,63 @@ def test_the_report_is_one_file_named_for_the_output(capsys):
     assert capsys.readouterr().out == html
 
 
+@pytest.mark.parametrize("existing", [False, True])
+def test_the_report_is_for_its_owner_alone(existing):
+    succeed()
+    if existing:
+        Path("page.html").write_text("earlier")
+        Path("page.html").chmod(0o644)
+    report("out")
+    assert Path("page.html").stat().st_mode & 0o777 == 0o600
+
+
 def test_a_log_is_read_from_a_file_or_a_url(tmp_path):
     succeed()
-    url = f"memory://{tmp_path.name}/out"
-    fsspec.filesystem("memory").pipe(
-        f"{url}/.mapfold/events.jsonl", Path("out/.mapfold/events.jsonl").read_bytes()
-    )
-    assert report("out") == report("out/.mapfold/events.jsonl") == report(url)
-    assert report("out") == report(f"{url}/.mapfold/events.jsonl")
+    url = f"memory://{tmp_path.name}/copy.jsonl"
+    fsspec.filesystem("memory").pipe(url, log_of("out").read_bytes())
+    assert report("out") == report(str(log_of("out"))) == report(url)
 
 
-def test_a_failed_job_is_found_in_its_scratch():
-    fail(scratch="elsewhere")
-    with pytest.raises(UsageError, match="give --scratch"):
+def test_the_log_inside_an_output_of_0_2_0_opens_until_a_later_job_replaces_it(tmp_path):
+    log = Path(__file__).with_name("format_1.jsonl").read_bytes()
+    Path("out/.mapfold").mkdir(parents=True)
+    Path("out/.mapfold/events.jsonl").write_bytes(log)
+    Path("out/_SUCCESS").touch()
+    fsspec.filesystem("memory").pipe(f"{tmp_path.name}/out/.mapfold/events.jsonl", log)
+    data = report("out")
+    assert (data["version"], data["outcome"], len(data["rows"])) == ("0.2.0", "succeeded", 5)
+    assert {"map_input_records": "3", "skipped_records": "1"}.items() <= dict(
+        data["counters"]["rows"]
+    ).items()
+    assert report(f"memory://{tmp_path.name}/out") == data
+    assert report(str(Path(__file__).with_name("format_1_failed.jsonl")))["outcome"] == "failed"
+    succeed(overwrite=True)
+    assert ["map_input_records", "5"] in report("out")["counters"]["rows"]
+
+
+@pytest.mark.parametrize("log_dir", ["logs", "memory://{}/logs/"])
+@pytest.mark.parametrize(("run", "outcome"), [(succeed, "succeeded"), (fail, "failed")])
+def test_a_job_is_found_in_the_log_dir_that_it_set(run, outcome, log_dir, tmp_path):
+    run(log_dir=(log_dir := log_dir.format(tmp_path.name)))
+    with pytest.raises(UsageError, match="give --log-dir"):
         report("out")
-    data = report("out", "--scratch", "elsewhere")
-    assert data["outcome"] == "failed"
-    assert "ZeroDivisionError" in data["failure"]["traceback"]
+    assert report("out", "--log-dir", log_dir)["outcome"] == outcome
 
 
 def test_the_latest_run_is_the_one_reported():
     succeed()
     fail(overwrite=True, scratch="elsewhere")
-    assert report("out", "--scratch", "elsewhere")["outcome"] == "failed"
+    data = report("out")
+    assert data["outcome"] == "failed"
+    assert "ZeroDivisionError" in data["failure"]["traceback"]
     succeed(overwrite=True)
-    assert report("out", "--scratch", "elsewhere")["outcome"] == "succeeded"
+    assert report("out")["outcome"] == "succeeded"
+
+
+def test_a_failed_job_that_left_no_log_is_found_in_its_scratch():
+    with pytest.raises(mf.JobFailed, match="Kept 1 finished task"):
+        mf.items([1, 0]).map(lambda n: 1 / n).write("out", workers=0, scratch="elsewhere", log_dir="input")
+    assert report("out", "--scratch", "elsewhere")["outcome"] == "failed"
 
 
 def test_nothing_is_overwritten_by_a_wrong_call():
@@ -122,7 +155,7 @@ def test_nothing_is_overwritten_by_a_wrong_call():
         report("binary")
     assert Path("page.html").read_text() == "earlier"
     with pytest.raises(UsageError, match="is the job's log"):
-        command.main(["out", "-o", "out/.mapfold/events.jsonl"])
+        command.main(["out", "-o", str(log_of("out"))])
 
 
 def test_a_running_job_serves_its_page(waiting_job):

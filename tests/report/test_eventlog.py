@@ -32,7 +32,7 @@ def test_a_log_cut_anywhere_gives_its_whole_lines():
         ([], "log does not start as a mapfold log does"),
         (["the\t3\n"], "log, line 1, is not part of a mapfold log"),
         ([LINES[0], "[" * 100_000 + "\n"], "log, line 2, is not part"),
-        ([LINES[0].replace('"format": 1', '"format": 2')], "log format 2, and this mapfold reads 1"),
+        ([LINES[0].replace('"format": 2', '"format": 3')], "log format 3, and this mapfold reads up to 2"),
         ([line for line in LINES if '"Launch"' not in line], "log is damaged"),
     ],
 )

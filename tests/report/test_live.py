@@ -1,7 +1,9 @@
 import json
+import re
 import socket
 import threading
 from http.client import HTTPConnection
+from itertools import product
 
 import pytest
 from report import logs
@@ -25,7 +27,8 @@ def feed(server, entries):
         server.add(at, entry)
 
 
-def ask(server, path="/", method="GET", host=None):
+def ask(server, path="/", method="GET", host=None, secret=None):
+    path = (server.secret_path.rstrip("/") if secret is None else secret) + path
     connection = HTTPConnection(*server.server_address)
     connection.request(method, path, headers={} if host is None else {"Host": host})
     with connection.getresponse() as reply:
@@ -42,6 +45,22 @@ def test_only_this_machines_names_are_answered(live):
             status, body = ask(live, path, host=host)
             assert status == 403
             assert "private" not in body
+            assert live.secret_path not in body
+
+
+def test_no_request_without_the_secret_gets_anything(live):
+    other = LivePage(0)
+    other.close()
+    guesses = "", other.secret_path[:-1], live.secret_path[:-2], live.secret_path[:-1] + "0", "/%C3%A9"
+    for started in False, True:
+        feed(live, logs.eventful("private") * started)
+        for guess, path, method in product(guesses, ["/", "/state?since=0", "/job.js"], ["GET", "POST"]):
+            status, body = ask(live, path, method, secret=guess)
+            assert status == 403
+            assert "private" not in body
+            assert live.secret_path[1:-1] not in body
+    assert not live.end_seen.is_set()
+    assert "private" in ask(live)[1]
 
 
 def test_nothing_but_the_page_and_its_state_is_served(live, capsys):
@@ -67,7 +86,8 @@ def test_updates_add_up_to_the_whole_state(live):
 def test_the_address_is_printed_even_when_quiet_and_the_port_is_let_go(capsys):
     watcher = report.watch(resolve({"ui": True, "progress": False}))
     watcher.show(*logs.started())
-    port = int(capsys.readouterr().err.removeprefix("Watch the job at http://127.0.0.1:").removesuffix("/\n"))
+    said = capsys.readouterr().err
+    port = int(re.fullmatch(r"Watch the job at http://127.0.0.1:(\d+)/[0-9a-f]{48}/\n", said)[1])
     with pytest.raises(UsageError, match=f"cannot listen on port {port}"):
         report.watch(resolve({"ui": port}))
     with socket.create_connection(("127.0.0.1", port)):  # an idle visitor must not hold the job up

@@ -30,6 +30,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "resume": {"action": "store_true", "help": "reuse the finished tasks of a run that failed"},
     "compress_runs": {"action": _SWITCH, "help": "compress the data between tasks"},
     "cluster": {"metavar": "ADDRESS", "help": "run on this Ray cluster, or on the one that `auto` finds"},
+    "log_dir": {"metavar": "FOLDER", "help": "the folder or URL for job logs (default: your state folder)"},
     "progress": {"action": _SWITCH, "help": "show progress and a summary (default)"},
     "ui": {"action": "store_true", "help": "serve a live status page on loopback"},
 }

@@ -12,20 +12,21 @@ from msgspec import Struct
 from mapfold.backends import open_backend
 from mapfold.backends.base import Backend
 from mapfold.backends.folders import JobFolder
-from mapfold.driver.commit import Destination, open_output
+from mapfold.driver.commit import Destination, canonical, open_output
 from mapfold.driver.journal import Journal
 from mapfold.driver.loop import Loop
 from mapfold.driver.planner import Cut, Plan, Planner, in_order, survey
 from mapfold.driver.recipes import planned
+from mapfold.driver.report_log import ReportLog
 from mapfold.driver.result import Result, result_of
 from mapfold.driver.scratch import claim_folder, output_id
-from mapfold.errors import JobFailed, MapfoldError
+from mapfold.errors import JobFailed, MapfoldError, UsageError
 from mapfold.eventlog import FORMAT, LOG_FILE, Bounded, JobEnded, JobStarted, Noted
 from mapfold.formats.base import Source
-from mapfold.formats.paths import PathLike
+from mapfold.formats.paths import PathLike, pin
 from mapfold.plan import Apply, Node, Read, Stored, ToPart, ToRecords
 from mapfold.protocol import Abort, Launch, Output, Policy, Restored
-from mapfold.report import watch
+from mapfold.report import Watcher, watch
 from mapfold.report.wording import size
 from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings
 from mapfold.shipping import Shipped
@@ -75,6 +76,15 @@ def job_name() -> str:
     return "job" if name in ("", "-", "-c", "-m") or name.endswith("kernel_launcher.py") else name
 
 
+def _check_apart(settings: Settings, output: str) -> None:
+    """Files of mapfold's own inside the output would be published with it, or stand in the commit's way."""
+    for name, folder in ("log_dir", settings.log_dir), ("scratch", settings.scratch):
+        if folder and f"{canonical(pin(folder, name))}/".startswith(f"{output}/"):
+            raise UsageError(
+                f"{name} cannot be {folder}, which is inside the output: set it to another folder"
+            )
+
+
 class _Job:
     def __init__(self, last: Node, target: Target, settings: Settings) -> None:
         self._last, self._target, self._settings = last, target, settings
@@ -100,7 +110,7 @@ class _Job:
         plan, restored, bounds = self._plan(sources, backend, log)
         if not restored:
             folder.empty()
-        self._journal = journal = Journal(log, watcher)
+        self._journal = journal = Journal(log, watcher, self._open_log(folder, watcher, cleanup))
         cleanup.callback(journal.close)
         shipments = self._start(plan, backend, journal, folder)
         staged = self._staged if self._destination else None
@@ -117,10 +127,9 @@ class _Job:
 
             raise JobFailed(failure_report(ending, plan, may_skip=settings.skip_bad_records > 0))
         outputs = [loop.outputs[task] for task in loop.final_tasks]
-        journal.write(JobEnded("succeeded"))
         self._close_backend(keep_runs=target.for_later_jobs)
-        self._commit(plan, outputs, journal)
-        journal.show(JobEnded("succeeded"))
+        self._commit(plan, outputs)
+        journal.end(JobEnded("succeeded"))
         folder.empty(keep=frozenset(output.run.path for output in outputs if output.run))
         path = self._destination.path if self._destination else None
         result = result_of(loop.outputs.values(), plan.steps, path)
@@ -136,10 +145,25 @@ class _Job:
             self._destination = open_output(
                 target.path, overwrite=target.overwrite, inputs=paths, resume=settings.resume
             )
+            _check_apart(settings, self._destination.path)
             self._folder = JobFolder(settings.scratch, name)
             paths.append(self._destination.staging)
         backend.require(paths, resumable=not target.for_later_jobs)
         return self._folder
+
+    def _open_log(self, folder: JobFolder, watcher: Watcher, cleanup: ExitStack) -> ReportLog | None:
+        settings = self._settings
+        if not (self._destination and settings.log_dir):
+            return None
+        log = ReportLog(settings.log_dir, folder.path, folder.name)
+
+        def close() -> None:
+            log.close()
+            if log.trouble and "log_dir" in settings.given:  # many a container has no home folder
+                watcher.say(f"The job's log could not be written in log_dir: {log.trouble}")
+
+        cleanup.callback(close)
+        return log
 
     def _outline(self, sources: dict[int, Source]) -> str:
         """Tells a job with no output from the program's others, and stays the same when its code is fixed."""
@@ -210,7 +234,7 @@ class _Job:
             f"{self._run_id}-{attempt.task.stage}-{attempt.task.index}-{attempt.number}"
         )
 
-    def _commit(self, plan: Plan, outputs: list[Output], journal: Journal) -> None:
+    def _commit(self, plan: Plan, outputs: list[Output]) -> None:
         if self._destination:
             kind = "r" if any(shape.kind == "reduce" for shape in plan.shapes) else "m"
             digits = max(5, len(str(len(outputs) - 1)))  # so that names sort in the order of the parts
@@ -260,24 +284,24 @@ class _Job:
         if journal:
             outcome: Literal["failed", "interrupted"]
             outcome = "failed" if isinstance(error, Exception) else "interrupted"
-            ended = JobEnded(outcome, str(error) if isinstance(error, MapfoldError) else "")
-            with suppress(OSError):
-                journal.write(ended)
-            journal.show(ended)
+            journal.end(JobEnded(outcome, str(error) if isinstance(error, MapfoldError) else ""))
         return error
 
     def _keep(self, folder: JobFolder, logged: bool, on_nodes: int) -> str:
-        """Remove all that neither `resume` nor `mapfold report` can use, and say what is left."""
+        """Remove all that `resume` cannot use, and say what is left."""
         from mapfold.driver.verdict import kept_note
 
         log, destination = os.path.join(folder.path, LOG_FILE), self._destination
         finished = self._finished_work()
-        if self._committed or not os.path.exists(log) or (logged and not finished and not destination):
+        if self._committed or not os.path.exists(log):
             folder.remove()
             return ""
         if not logged:  # what is there is an earlier run's, just as that run announced it
             return ""
         self._drop_unfinished(folder, log)
+        if not finished:
+            folder.remove()
+            return ""
         places = {f"in {folder.path}": folder.size()}
         if destination:
             places[f"in {destination.staging}"] = destination.kept()

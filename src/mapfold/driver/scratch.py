@@ -12,7 +12,6 @@ from mapfold.backends.folders import FolderBusy, JobFolder, private_root
 from mapfold.driver.commit import canonical
 from mapfold.eventlog import LOG_FILE
 from mapfold.formats.paths import STDIN, PathLike
-from mapfold.settings import default_scratch
 
 _NAMESAKES = 8
 
@@ -35,10 +34,9 @@ def claim_folder(scratch: str, identity: str) -> JobFolder:
     return JobFolder(scratch, os.urandom(8).hex())
 
 
-def kept_log(output: str, scratch: str | None) -> str | None:
-    """The log of the failed job that was to write `output`."""
-    path = os.path.join(private_root(scratch or default_scratch()), output_id(output), LOG_FILE)
-    return path if os.path.exists(path) else None
+def journal_path(output: str, scratch: str) -> str:
+    """Where a job that has yet to commit `output` keeps its journal."""
+    return os.path.join(private_root(scratch), output_id(output), LOG_FILE)
 
 
 @contextmanager

@@ -82,10 +82,8 @@ def kept_note(tasks: int, places: dict[str, int], settings: Settings, output: st
     """`places` has the bytes kept in each."""
     words = ["mapfold", "clean", *([output] if output else [])]
     words += ["--scratch", settings.scratch] if "scratch" in settings.given else []
-    words += ["--cluster", settings.cluster] if settings.cluster and tasks else []
+    words += ["--cluster", settings.cluster] if settings.cluster else []
     where = " and ".join(f"{size(kept)} {place}" for place, kept in places.items() if kept)
-    if not tasks:
-        return visible(f"Kept only the log, {where or 'which is empty'}. To remove it: {shlex.join(words)}")
     return visible(
         f"Kept {count(tasks, 'finished task')}: {where}.\n"
         f"To go on from there, use --resume (resume=True). To remove it all: {shlex.join(words)}"

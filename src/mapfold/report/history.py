@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from mapfold.eventlog import Entry, JobStarted, Noted
+from mapfold.eventlog import Entry, JobStarted, Noted, Truncated
 from mapfold.protocol import (
     Abort,
     Accept,
@@ -76,6 +76,7 @@ class History:
         self.changes: list[int] = []  # the id of a row, each time that it changes
         self.notes: list[tuple[float, str]] = []
         self.abort: Abort | None = None
+        self.truncated = False
         self._row_of: dict[Attempt, Row] = {}
         self._standing: dict[Task, Row] = {}
         self._timed_out: dict[str, tuple[Row, str]] = {}  # by worker, until its death says where it was
@@ -110,6 +111,8 @@ class History:
                 self.notes.append((at, visible(f"No more tasks go to node {node}: {reason}")))
             case Abort():
                 self.abort = entry
+            case Truncated():
+                self.truncated = True
 
     def _new_row(self, attempt: Attempt, worker: str, at: float) -> Row:
         self.rows.append(

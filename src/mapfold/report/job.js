@@ -24,6 +24,7 @@ function headingSection() {
         h("p", { class: "muted wraps" }, facts.filter(Boolean).join(" · "))),
       h("div", { class: "stats" }, job.figures.map((figure) => stat(...figure))),
       outcome === "unfinished" && h("p", { class: "notice warn" }, silence),
+      job.truncated && h("p", { class: "notice warn" }, "The log reached its largest size. The tasks and totals here cover only the start of the job."),
       job.failure && h("div", { class: `notice ${tone}` }, h("b", null, `Job ${outcome}`), faultDetails(job.failure)),
       job.skew.map((text) => h("p", { class: "notice warn" }, h("b", null, "Skew: "), text)),
     );
@@ -71,7 +72,6 @@ async function follow() {
   while (!job.outcome) {
     await new Promise((wake) => setTimeout(wake, following ? POLL_MILLISECONDS : 4 * POLL_MILLISECONDS));
     const news = await fetch(`state?since=${job.changes}`).then((reply) => reply.json()).catch(() => null);
-    if (news && news.started !== job.started) return location.reload(); // another job has taken the port
     following = news !== null;
     if (news) take(news);
     else sections.heading.update();

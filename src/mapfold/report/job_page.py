@@ -69,6 +69,7 @@ def state(history: History, since: int = 0) -> Any:
             "memory": size(job.memory),
             "outcome": tally.ended and tally.ended.outcome,
             "failure": _failure(history),
+            "truncated": history.truncated,
             "now": tally.now,
             "figures": _figures(tally),
             "skew": [visible(text) for phase in tally.phases if (text := summary.skew(phase))],

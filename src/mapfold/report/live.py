@@ -1,7 +1,8 @@
-"""Serves a running job's page, read-only, to this machine alone."""
+"""Serves a running job's page, read-only, to those on this machine who know its secret address."""
 
 import json
 import re
+import secrets
 import threading
 import time
 from contextlib import suppress
@@ -17,7 +18,7 @@ from mapfold.report.history import History
 
 # Another name would be a web site's, made to point here. Any port will do, as an SSH tunnel may change it.
 _OWN_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:[0-9]{1,5})?", re.I | re.A)
-_STATE_PATH = re.compile(r"/state\?since=([0-9]{1,15})")
+_STATE_PATH = re.compile(r"state\?since=([0-9]{1,15})")
 _LAST_CALL = 1.5  # seconds in which an open page is sure to ask again
 
 
@@ -30,7 +31,8 @@ class LivePage(ThreadingTCPServer):
             super().__init__(("127.0.0.1", port), _Handler)
         except OSError as error:
             raise UsageError(f"ui cannot listen on port {port}: {error.strerror}; choose another") from None
-        self.address = f"http://127.0.0.1:{self.server_address[1]}/"
+        self.secret_path = f"/{secrets.token_hex(24)}/"
+        self.address = f"http://127.0.0.1:{self.server_address[1]}{self.secret_path}"
         self.last_asked = -_LAST_CALL
         self.end_seen = threading.Event()
         self._history: History | None = None
@@ -65,12 +67,21 @@ class _Handler(BaseHTTPRequestHandler):
         with suppress(OSError):  # the browser went away
             super().handle()
 
+    def parse_request(self) -> bool:
+        """Every request passes through here, whatever its method."""
+        if not super().parse_request():
+            return False
+        hosts, secret = self.headers.get_all("Host", []), self.server.secret_path
+        knows_secret = secrets.compare_digest(self.path[: len(secret)].encode(), secret.encode())
+        if knows_secret and len(hosts) == 1 and _OWN_HOST.fullmatch(hosts[0]):
+            return True
+        self.send_error(HTTPStatus.FORBIDDEN, explain="Open the whole address that the job printed")
+        return False
+
     def do_GET(self) -> None:
-        hosts = self.headers.get_all("Host", [])
-        update = _STATE_PATH.fullmatch(self.path)
-        if len(hosts) != 1 or not _OWN_HOST.fullmatch(hosts[0]):
-            self.send_error(HTTPStatus.FORBIDDEN, explain=f"Open {self.server.address} instead")
-        elif not update and self.path != "/":
+        path = self.path.removeprefix(self.server.secret_path)
+        update = _STATE_PATH.fullmatch(path)
+        if path and not update:
             self.send_error(HTTPStatus.NOT_FOUND)
         elif not (state := self.server.state(int(update[1]) if update else 0)):
             self.send_error(HTTPStatus.SERVICE_UNAVAILABLE, explain="The job is starting. Try again")
@@ -89,6 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Type", content_type)
         self.send_header("Content-Length", str(len(body)))
         self.send_header("Cache-Control", "no-store")
+        self.send_header("Referrer-Policy", "no-referrer")
         self.send_header("X-Content-Type-Options", "nosniff")
         self.send_header("X-Frame-Options", "DENY")
         self.end_headers()

@@ -88,7 +88,7 @@ class Watcher:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._stream = sys.stderr
-        self._prints = _Prints(self._say)
+        self._prints = _Prints(self.say)
         watched = settings.progress is None and (_is_terminal(self._stream) or _in_notebook())
         self._wanted = self._stream is not None and (settings.progress or watched)
         self._backlog: list[tuple[float, Entry]] = []  # entries since the last draw
@@ -109,9 +109,9 @@ class Watcher:
         elif isinstance(entry, JobStarted):
             self._prints.stages = entry.stages
             if self._live:
-                self._say(f"Watch the job at {self._live.address}")
+                self.say(f"Watch the job at {self._live.address}")
         elif isinstance(entry, Noted) and self._settings.progress is not False:
-            self._say(entry.text)
+            self.say(entry.text)
         if self._prints.half_lines:
             self._prints.flush(before=at - MOMENT)
         if self._wanted:
@@ -142,7 +142,7 @@ class Watcher:
             with suppress(OSError, ValueError):
                 (self._display.finish if last else self._display.draw)(self._tally)
 
-    def _say(self, text: str) -> None:
+    def say(self, text: str) -> None:
         with suppress(OSError, ValueError):
             if self._display:
                 self._display.say(visible(text) + "\n")
