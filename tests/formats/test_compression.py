@@ -1,5 +1,7 @@
 import io
 import random
+import struct
+import zlib
 
 import pyarrow as pa
 import pytest
@@ -40,6 +42,24 @@ def test_another_library_reads_what_is_written(tmp_path, codec):
 def test_joined_streams_wherever_a_read_ends(packed, monkeypatch, read_size):
     monkeypatch.setattr(compression, "BLOCK_SIZE", read_size)
     assert records(TextSource(saved(packed, packed.read_bytes() * 2))) == LINES * 2
+
+
+def gzip_member(data, flags):
+    header = b"\x1f\x8b\x08" + bytes([flags]) + bytes(6)
+    fields = {4: struct.pack("<H2sHH", 6, b"BC", 2, 0), 8: b"access.log\0", 16: b"a comment\0"}
+    header += b"".join(field for flag, field in fields.items() if flags & flag)
+    if flags & 2:
+        header += struct.pack("<H", zlib.crc32(header) & 0xFFFF)
+    return header + zlib.compress(data, wbits=-15) + struct.pack("<II", zlib.crc32(data), len(data))
+
+
+@pytest.mark.parametrize("flags", range(0, 32, 2))
+def test_a_gzip_header_with_any_fields_wherever_a_read_ends(tmp_path, monkeypatch, flags):
+    members = [gzip_member(data, flags) for data in (b"one\n", b"", b"two\n")]
+    path = saved(tmp_path / "a.gz", b"".join(members))
+    for read_size in range(1, path.stat().st_size):
+        monkeypatch.setattr(compression, "BLOCK_SIZE", read_size)
+        assert records(TextSource(path)) == ["one", "two"]
 
 
 def test_damage_fails_by_name_and_cannot_be_skipped(packed):

@@ -73,7 +73,7 @@ def test_utf16_does_not_pass_for_a_one_byte_encoding(tmp_path, source):
 def test_an_archive_does_not_pass_for_lines(tmp_path, source):
     with tarfile.open(tmp_path / "logs.TAR.gz", "w:gz") as archive:
         archive.add(saved(tmp_path / "a", "1\n2\n"), "a")
-    with pytest.raises(DataError, match=r"logs\.TAR\.gz is an archive.*mf\.files"):
+    with pytest.raises(DataError, match=r"logs\.TAR\.gz.* is an archive.*mf\.files"):
         records(source(tmp_path / "logs.TAR.gz"))
 
 

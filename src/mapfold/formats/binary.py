@@ -8,8 +8,11 @@ from typing import IO, Any
 from mapfold.errors import DataError, UsageError
 from mapfold.excerpt import beginning
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, LineSink, encode_each
+from mapfold.formats.compression import codec_of
+from mapfold.formats.detection import peek_format
 from mapfold.formats.filesource import ParsedFiles, Piece
 from mapfold.formats.paths import Paths
+from mapfold.formats.signatures import COMPRESSED, how_to_read, is_plain_part
 from mapfold.settings import whole_number
 
 _MOST_RECORDS = 8192
@@ -24,6 +27,10 @@ class BinarySource(ParsedFiles):
 
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
         path, size = piece.file.path, self._record_size
+        # A record may start with any bytes, so a file is not decompressed on their word alone.
+        unnamed = not (piece.start or codec_of(path) or is_plain_part(path))
+        if unnamed and (found := peek_format(data, path)) in COMPRESSED:
+            raise DataError(f"{path} {how_to_read(found)}")
         offset, end = (-(-edge // size) * size for edge in (piece.start, piece.end))
         step = size * max(1, min(_MOST_RECORDS, BLOCK_SIZE // size))
         data.seek(offset)

@@ -11,11 +11,16 @@ from mapfold.formats.paths import WEB
 
 SUFFIXES = {"gzip": ".gz", "bz2": ".bz2", "xz": ".xz", "zstd": ".zst", "deflate": ".deflate"}
 CODECS = {suffix[1:]: codec for codec, suffix in SUFFIXES.items()} | {codec: codec for codec in SUFFIXES}
+_LONGEST_GZIP_HEADER = 1 << 20
+
+
+def suffix_of(path: str) -> str:
+    name = path.partition("?")[0] if path.startswith(WEB) else path
+    return name.rpartition(".")[2].lower()
 
 
 def codec_of(path: str) -> str | None:
-    name = path.partition("?")[0] if path.startswith(WEB) else path
-    return CODECS.get(name.rpartition(".")[2].lower())
+    return CODECS.get(suffix_of(path))
 
 
 def _zstd() -> Any:
@@ -87,6 +92,19 @@ def _decompressor(codec: str) -> tuple[Callable[[], Any], Any]:
     return lambda: zstd.ZstdDecompressor(options=options), zstd.ZstdError
 
 
+def _holds_gzip_header(packed: bytes) -> bool:
+    """Whether all of a member's header is here, with the optional fields of RFC 1952."""
+    if len(packed) < 12:
+        return False
+    flags, end = packed[3], 10
+    if flags & 4:  # extra data, after its length
+        end += 2 + int.from_bytes(packed[10:12], "little")
+    for field in (8, 16):  # the name and the comment, each ended by a NUL
+        if flags & field and not (end := packed.find(0, end) + 1):
+            return False
+    return len(packed) >= end + 2  # a checksum may follow
+
+
 class Decompressed(io.RawIOBase):
     """The contents of a file of one or more compressed streams.
 
@@ -141,13 +159,16 @@ class Decompressed(io.RawIOBase):
 
     def _next_stream(self) -> bytes:
         """The start of the next stream, past any padding; nothing at the end of the file."""
-        if self._stream is None:
-            return self._file.read(BLOCK_SIZE)
-        padding = b"\0" if self._codec in ("gzip", "xz") else b""
-        packed: bytes = self._stream.unused_data.lstrip(padding)
-        while not packed and (more := self._file.read(BLOCK_SIZE)):
-            packed = more.lstrip(padding)
+        padding = b"\0" if self._stream and self._codec in ("gzip", "xz") else b""
+        packed: bytes = self._stream.unused_data.lstrip(padding) if self._stream else b""
+        while not self._can_start(packed) and (more := self._file.read(BLOCK_SIZE)):
+            packed = (packed + more).lstrip(padding)
         return packed
+
+    def _can_start(self, packed: bytes) -> bool:
+        if self._codec == "gzip":  # ISA-L takes a header that comes in two pieces for a corrupt one
+            return _holds_gzip_header(packed) or len(packed) > _LONGEST_GZIP_HEADER
+        return bool(packed)
 
     def close(self) -> None:
         self._file.close()

@@ -11,6 +11,7 @@ from msgspec import Struct
 
 from mapfold.errors import DataError, UsageError
 from mapfold.formats.base import MAX_RECORD, BadRecord, Block
+from mapfold.formats.detection import DetectingFiles
 from mapfold.formats.filesource import TO_THE_END, Piece
 from mapfold.formats.header import TITLE_ADVICE, Unclear, check_names, find_separator, is_blank, read_rows
 from mapfold.formats.lines import BOM, LineReader, LineSource, split_lines
@@ -32,7 +33,7 @@ class Layout(Struct, frozen=True):
     body: int  # where the first row starts
 
 
-class CsvSource(LineSource):
+class CsvSource(DetectingFiles, LineSource):
     _decodes = True
 
     def __init__(

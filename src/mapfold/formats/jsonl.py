@@ -14,6 +14,7 @@ import msgspec
 from mapfold.errors import DataError
 from mapfold.excerpt import beginning
 from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each
+from mapfold.formats.detection import DetectingFiles
 from mapfold.formats.filesource import TO_THE_END, Piece
 from mapfold.formats.json_blocks import json_lines
 from mapfold.formats.lines import BOM, LineSource, line_starts
@@ -50,7 +51,7 @@ def _positions(lines: bytes, offset: int) -> list[int]:
     return list(compress(line_starts(lines, offset), map(bytes.strip, body.splitlines())))
 
 
-class JsonlSource(LineSource):
+class JsonlSource(DetectingFiles, LineSource):
     encoding_advice = "JSONL must be UTF-8; for another use mf.text(paths, encoding=...).map(json.loads)"
     _decodes = True
 
@@ -93,7 +94,7 @@ class JsonlSource(LineSource):
 def _plain(value: Any) -> Any:
     if isinstance(value, date | time):
         return value.isoformat()
-    if type(value).__module__ == "numpy":
+    if type(value).__module__.partition(".")[0] == "numpy":
         return plain_numpy(value)
     raise TypeError(f"JSON has no form for {type(value).__name__}")
 

@@ -11,8 +11,9 @@ from typing import IO, Any
 
 from mapfold.errors import DataError, MapfoldError, UsageError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block
-from mapfold.formats.filesource import ParsedFiles, Piece, contents, open_stored, too_large
+from mapfold.formats.filesource import ParsedFiles, Piece, open_stored, too_large
 from mapfold.formats.paths import WEB, InputFile, Paths, list_files
+from mapfold.formats.signatures import is_plain_part
 
 BOM = codecs.BOM_UTF8
 # How UTF-16 starts: with its BOM, or else with a NUL beside each Latin letter.
@@ -23,7 +24,6 @@ _WIDE_STARTS = {
 }
 # In these, a byte below 128 is always its ASCII character, so a file can be cut without decoding it.
 _BYTEWISE = ("utf-8", "ascii", "iso8859-", "cp125", "cp437", "cp85", "koi8-", "mac-roman", "euc_jp")
-_ARCHIVE = re.compile(r"\.(zip|7z|t[gx]z|tbz2?|tar(\.(gz|bz2|xz|zst))?)\Z", re.IGNORECASE)
 _FARTHEST_COUNT = 1 << 30  # beyond this, counting lines would hold up the report of a failure
 
 
@@ -150,14 +150,6 @@ class LineSource(ParsedFiles):
     def can_cut(self, file: InputFile) -> bool:
         return not self._recoded_from and super().can_cut(file)
 
-    def unpacked(self, stored: IO[bytes], path: str) -> IO[bytes]:
-        if self._decodes and _ARCHIVE.search(path):  # a tar's headers would pass for text
-            raise DataError(
-                f"{path} is an archive of files, not lines: unpack it, "
-                "or read it with mf.files and Python's tarfile or zipfile"
-            )
-        return super().unpacked(stored, path)
-
     def bytewise(self, data: IO[bytes], path: str) -> IO[bytes]:
         return _AsUtf8(data, self._recoded_from, path) if self._recoded_from else data  # type: ignore[return-value]
 
@@ -171,7 +163,7 @@ class LineSource(ParsedFiles):
 
     def refuse_utf16(self, top: bytes, path: str) -> None:
         """In a one-byte encoding it would decode without an error, into nonsense."""
-        for name, start in _WIDE_STARTS.items() if self._decodes else ():
+        for name, start in _WIDE_STARTS.items() if self._decodes and not is_plain_part(path) else ():
             if start.match(top):
                 advice = self.encoding_advice.replace('"utf-16"', f'"{name}"')
                 raise DataError(f"{path}, line 1, is UTF-16 and not {self._encoding}: {advice}")
@@ -202,7 +194,7 @@ class LineSource(ParsedFiles):
     @contextmanager
     def reopened(self, file: InputFile) -> Iterator[LineReader]:
         with open_stored(file) as stored:
-            yield LineReader(self.bytewise(contents(stored, file.path), file.path), file.path)
+            yield LineReader(self.bytewise(self.unpacked(stored, file.path), file.path), file.path)
 
     def locate(self, path: str, position: int) -> str:
         with suppress(MapfoldError, OSError, IndexError):

@@ -9,12 +9,12 @@ from typing import IO, Any
 
 from mapfold.errors import DataError
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, Block
-from mapfold.formats.compression import codec_of
-from mapfold.formats.filesource import EXPANSION, TO_THE_END, ParsedFiles, Piece
+from mapfold.formats.detection import DetectingFiles
+from mapfold.formats.filesource import EXPANSION, TO_THE_END, Piece
 from mapfold.formats.paths import InputFile, Paths
 from mapfold.formats.rows import column_names, dict_maker
+from mapfold.formats.signatures import PARQUET
 
-_MAGIC = b"PAR1"
 _MOST_ROWS = 2048  # in a block
 # Tasks may share a row group, so that a file of one still uses several cores. Each must decode the rows
 # before its own, which is why there are few places to cut.
@@ -43,22 +43,15 @@ def _values(column: Any) -> Any:
     return column.to_pylist()
 
 
-class ParquetSource(ParsedFiles):
+class ParquetSource(DetectingFiles):
+    own_format = PARQUET
+
     def __init__(self, paths: Paths, columns: Sequence[str] | None = None, split: bool = True) -> None:
         super().__init__(paths, split)
         self._columns = column_names("columns", columns)
 
     def weight(self, file: InputFile) -> int:
         return max(1, file.size * EXPANSION)
-
-    def unpacked(self, stored: IO[bytes], path: str) -> IO[bytes]:
-        """In a name such as pandas's `df.parquet.gzip`, the suffix tells of the compression inside."""
-        if codec_of(path):
-            bare = stored.read(len(_MAGIC)) == _MAGIC
-            stored.seek(0)
-            if bare:
-                return stored
-        return super().unpacked(stored, path)
 
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block]:
         import pyarrow as pa

@@ -8,14 +8,16 @@ from typing import IO, Any
 from mapfold.errors import DataError
 from mapfold.excerpt import beginning
 from mapfold.formats.base import BadRecord, Block, Encoded, LineSink, encode_each
+from mapfold.formats.detection import DetectingFiles
 from mapfold.formats.filesource import Piece
 from mapfold.formats.lines import BOM, LineSource, line_starts, split_lines
 from mapfold.formats.paths import Paths
+from mapfold.formats.signatures import is_plain_part
 
 _PLAIN = {str, int, float, bool}  # `%s` writes these as a field should be
 
 
-class TextSource(LineSource):
+class TextSource(DetectingFiles, LineSource):
     encoding_advice = LineSource.encoding_advice + ", or encoding=None for bytes"
 
     def __init__(self, paths: Paths, encoding: str | None = "utf-8", split: bool = True) -> None:
@@ -25,7 +27,7 @@ class TextSource(LineSource):
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
         path = piece.file.path
         for offset, lines in self.chunks(piece, data):
-            body = lines if offset else lines.removeprefix(BOM)
+            body = lines if offset or is_plain_part(path) else lines.removeprefix(BOM)
             try:
                 records = split_lines(body.decode(self._encoding)) if self._decodes else body.splitlines()
             except UnicodeDecodeError:
@@ -94,7 +96,7 @@ def _spread_in_bulk(columns: list[tuple[Any, ...]]) -> bytes | None:
 
 def _is_array(value: Any) -> bool:
     """`str` would round an array's numbers, and leave out the middle of a long one."""
-    return type(value).__module__ == "numpy" and bool(getattr(value, "ndim", 0))
+    return type(value).__module__.partition(".")[0] == "numpy" and bool(getattr(value, "ndim", 0))
 
 
 def _not_text(why: str) -> DataError:
