@@ -65,6 +65,13 @@ class Source(ABC):
         """The files, folders and URLs read, which an output must not replace."""
         return ()
 
+    def survey_notes(self) -> Sequence[str]:
+        """Sentences for the job's summary about what `survey` found, such as files that it passed over."""
+        return ()
+
+    def check_unchanged(self) -> None:  # noqa: B027 (most sources have nothing to check)
+        """In the driver, after the last task: raise `JobFailed` if the input was replaced since `survey`."""
+
     def size_of(self, split: Any) -> int:
         return 0
 
