@@ -36,15 +36,23 @@ def csv(
     delimiter: str | None = None,
     encoding: str = "utf-8",
     *,
-    skip_lines: int = 0,
+    skip_lines: int | None = None,
     names: Sequence[str] | None = None,
+    quoting: bool | None = None,
     split: bool = True,
 ) -> Dataset:
-    """A `dict` of strings for each row. `skip_lines` passes over a title; `names` is for no header."""
+    """A `dict` of strings for each row.
+
+    `skip_lines` passes over a title; `names` is for no header; with `quoting=False` a quote is plain text.
+    """
     from mapfold.formats.csv import CsvSource
 
     return Dataset(
-        Read(CsvSource(paths, delimiter, encoding, split=split, skip_lines=skip_lines, names=names))
+        Read(
+            CsvSource(
+                paths, delimiter, encoding, split=split, skip_lines=skip_lines, names=names, quoting=quoting
+            )
+        )
     )
 
 

@@ -102,3 +102,11 @@ def test_the_command_reads_and_writes_formats(table, tmp_path):
     assert list(map(json.loads, (tmp_path / "out/part-m-00000.jsonl").read_text().splitlines())) == ROWS
     refused = command("job.py", "out", "-o", "out", "--overwrite", cwd=tmp_path)
     assert (refused.returncode, "overlaps the input" in refused.stderr) == (2, True)
+
+
+def test_the_command_turns_quoting_off(tmp_path):
+    saved(tmp_path / "job.py", "def mapper(row):\n    yield row['title']\n")
+    saved(tmp_path / "a.tsv", '1\t"Untitled\n2\tRemix 12"\n')
+    arguments = ["job.py", "a.tsv", "--input-format", "csv", "--names", "id, title"]
+    assert "--no-quoting" in command(*arguments, cwd=tmp_path).stderr
+    assert command(*arguments, "--no-quoting", cwd=tmp_path).stdout == '"Untitled\nRemix 12"\n'

@@ -21,7 +21,7 @@ _READERS: dict[str, tuple[str, ...]] = {
     "text": ("encoding",),
     "bytes": (),
     "jsonl": (),
-    "csv": ("encoding", "delimiter", "skip_lines", "names"),
+    "csv": ("encoding", "delimiter", "skip_lines", "names", "quoting"),
     "parquet": ("columns",),
     "files": (),
     "binary": ("record_size",),
@@ -67,7 +67,17 @@ def _parser() -> argparse.ArgumentParser:
         help="for csv (default: found from the header)",
     )
     reading.add_argument("--skip-lines", type=int, metavar="N", help="for csv: lines above the header")
-    reading.add_argument("--names", type=_names, metavar="A,B", help="for csv with no header")
+    reading.add_argument(
+        "--names",
+        type=lambda text: list(map(str.strip, _names(text))),
+        metavar="A,B",
+        help="for csv with no header",
+    )
+    reading.add_argument(
+        "--quoting",
+        action=argparse.BooleanOptionalAction,
+        help="for csv: quotes enclose fields, or are plain text",
+    )
     reading.add_argument("--columns", type=_names, metavar="A,B", help="for parquet")
     reading.add_argument("--record-size", type=int, metavar="BYTES", help="for binary")
     reading.add_argument(

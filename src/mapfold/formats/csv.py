@@ -12,24 +12,35 @@ from msgspec import Struct
 from mapfold.errors import DataError, UsageError
 from mapfold.formats.base import MAX_RECORD, BadRecord, Block
 from mapfold.formats.detection import DetectingFiles
+from mapfold.formats.dialect import Dialect
 from mapfold.formats.filesource import TO_THE_END, Piece
-from mapfold.formats.header import TITLE_ADVICE, Unclear, check_names, find_separator, is_blank, read_rows
-from mapfold.formats.lines import BOM, LineReader, LineSource, split_lines
+from mapfold.formats.header import (
+    TITLE_ADVICE,
+    Unclear,
+    check_names,
+    dialect_of,
+    find_separator,
+    refuse_false_header,
+)
+from mapfold.formats.lines import BOM, LineReader, LineSource, count_lines
 from mapfold.formats.paths import InputFile, Paths, is_url
-from mapfold.formats.quoting import Quoting, RowTooLong, quoting
+from mapfold.formats.quoting import Quoting, RowTooLong, quoting_of
 from mapfold.formats.rows import column_names, dict_maker
-from mapfold.settings import whole_number
+from mapfold.settings import switch, whole_number
 
 # A task may have to look back this far for a quote, which over a network must be less than `MAX_RECORD`.
 REMOTE_ROW_LIMIT = 8 << 20
 _EXCEL_HINT = re.compile(rb"sep=([ -!#-~\t])(?:\r\n?|\n)")
+# Spreadsheets write these, with quoting. Files with tabs or pipes are as often written with none.
+_ALWAYS_QUOTED = ",;"
+_QUOTING_ADVICE = "if quotes in this file are plain text, pass quoting=False (--no-quoting)"
 
 
 class Layout(Struct, frozen=True):
-    delimiter: str
+    dialect: Dialect
     quoting: Quoting
     names: tuple[str, ...]
-    width: int  # of the header, with any empty names at its end
+    header: list[str]  # as it is written, with any spaces, and empty names at its end
     body: int  # where the first row starts
 
 
@@ -43,8 +54,9 @@ class CsvSource(DetectingFiles, LineSource):
         encoding: str = "utf-8",
         split: bool = True,
         *,
-        skip_lines: int = 0,
+        skip_lines: int | None = None,
         names: Sequence[str] | None = None,
+        quoting: bool | None = None,
     ) -> None:
         super().__init__(paths, encoding, split)
         if delimiter is not None and not (
@@ -54,7 +66,8 @@ class CsvSource(DetectingFiles, LineSource):
         if delimiter and not delimiter.encode(self._encoding, "ignore"):
             raise UsageError(f"the delimiter {delimiter!r} does not exist in the encoding {encoding}")
         self._delimiter = delimiter
-        self._skip_lines = whole_number("skip_lines", skip_lines)
+        self._skip_lines = None if skip_lines is None else whole_number("skip_lines", skip_lines)
+        self._quoting = None if quoting is None else switch("quoting", quoting)
         self._names = column_names("names", names)
         self._row_start: tuple[InputFile, int] | None = None  # the last one reached; it ends a look back
 
@@ -63,7 +76,6 @@ class CsvSource(DetectingFiles, LineSource):
 
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block | BadRecord]:
         file, path = piece.file, piece.file.path
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD))
         limit = REMOTE_ROW_LIMIT if piece.size < file.size and is_url(path) else MAX_RECORD
         reader = LineReader(self.bytewise(data, path), path)
         try:
@@ -76,7 +88,7 @@ class CsvSource(DetectingFiles, LineSource):
                 self._row_start = file, offset + len(rows)
         except RowTooLong as error:
             advice = "a quote is never closed" + (", or it needs split=False" if limit < MAX_RECORD else "")
-            why = f"the row is over the limit of {limit >> 20} MB: perhaps {advice}"
+            why = f"the row is over the limit of {limit >> 20} MB: perhaps {advice}; {_QUOTING_ADVICE}"
             raise self._fault(path, error.args[0], why) from None
 
     def _fault(self, path: str, position: int, why: str) -> DataError:
@@ -87,7 +99,7 @@ class CsvSource(DetectingFiles, LineSource):
         first = reader.take(1)
         self.refuse_utf16(first, path)
         reader.give_back(first)
-        for _ in range(self._skip_lines):
+        for _ in range(self._skip_lines or 0):
             if not reader.take(reader.offset + 1):
                 return None
         delimiter = self._delimiter
@@ -99,17 +111,24 @@ class CsvSource(DetectingFiles, LineSource):
         reader.give_back(top)
         position = reader.offset + len(top) - len(top.lstrip(b"\r\n"))
         try:
-            delimiter = delimiter or find_separator(top.decode(self._encoding, "replace"))
-            rules = quoting(delimiter.encode(self._encoding))
+            sample, quoted = top.decode(self._encoding, "replace"), self._quoting is not False
+            delimiter = delimiter or find_separator(sample, quoted)
+            dialect = Dialect(delimiter, quoted) if self._names else dialect_of(sample, delimiter, quoted)
+            rules = quoting_of(dialect, self._encoding)
             if self._names:
-                return Layout(delimiter, rules, self._names, len(self._names), reader.offset)
+                return Layout(dialect, rules, self._names, list(self._names), reader.offset)
+            if self._skip_lines is None:
+                refuse_false_header(sample, dialect)
             for offset, rows in rules.chunks(reader, TO_THE_END, MAX_RECORD):
                 for position, raw in rules.split(rows, offset):
-                    header = self._cells(raw, delimiter, path, position)
-                    if not is_blank(header):
+                    text = raw.decode(self._encoding)
+                    header = self._cells(text, dialect, path, position)
+                    if not dialect.is_blank(text) and (len(header) == 1 or any(header)):
                         body = position + len(raw)
                         reader.give_back(rows[body - offset :])
-                        return Layout(delimiter, rules, check_names(header), len(header), body)
+                        layout = Layout(dialect, rules, check_names(header, text), header, body)
+                        self._refuse_swallowed_rows(path, layout, position, raw)
+                        return layout
         except UnicodeDecodeError as error:
             raise self._fault(path, position, self.undecodable(error)) from None
         except Unclear as error:
@@ -138,55 +157,77 @@ class CsvSource(DetectingFiles, LineSource):
         return reader
 
     def _blocks(self, path: str, layout: Layout, offset: int, raw: bytes) -> Iterator[Block | BadRecord]:
-        filled = partial(self._filled_rows, path, layout, offset, raw)
+        filled = partial(self._filled_rows, layout, offset, raw)
         try:
             text = raw.decode(self._encoding)
-            if '"' in text:
-                rows = list(filter(None, read_rows(text, layout.delimiter)))
-            else:
-                rows = [line.split(layout.delimiter) for line in split_lines(text) if line]
-            if not all(map(str.strip, map(itemgetter(0), rows))):
-                rows = [row for row in rows if not is_blank(row)]
-            if layout.width > len(layout.names):
-                rows = [_trimmed(row, layout) for row in rows]
+            rows = layout.dialect.rows(text)
+        except (UnicodeDecodeError, csv.Error):
+            yield from self.one_by_one(path, filled(), partial(self._record, path, layout))
+            return
+        quotes = layout.dialect.has_quotes(text)
+        if quotes and self._doubts_quotes(layout) and len(rows) < count_lines(raw.rstrip(b"\r\n")) + 1:
+            for position, row in filled():
+                self._refuse_swallowed_rows(path, layout, position, row)
+        if not (all(rows) and all(map(str.strip, map(itemgetter(0), rows)))):
+            rows = _without_blanks(rows, layout, raw, self._encoding)
+        if len(layout.header) > len(layout.names):
+            rows = [_trimmed(row, layout) for row in rows]
+        try:
             records = dict_maker(layout.names)(rows)
             self._refuse_header(rows, layout)
-        except (ValueError, csv.Error):
+        except ValueError:
             yield from self.one_by_one(path, filled(), partial(self._record, path, layout))
             return
         if records:
             yield Block(records, path, lambda: [position for position, _ in filled()])
 
-    def _filled_rows(self, path: str, layout: Layout, offset: int, raw: bytes) -> Iterator[tuple[int, bytes]]:
+    def _filled_rows(self, layout: Layout, offset: int, raw: bytes) -> Iterator[tuple[int, bytes]]:
         for position, row in layout.quoting.split(raw, offset):
-            if not is_blank(self._cells(row, layout.delimiter, path, position, "replace")):
+            if not layout.dialect.is_blank(row.decode(self._encoding, "replace")):
                 yield position, row
 
-    def _cells(
-        self, raw: bytes, delimiter: str, path: str, position: int, errors: str = "strict"
-    ) -> list[str]:
+    def _cells(self, row: str, dialect: Dialect, path: str, position: int) -> list[str]:
         """Broken quoting is never a record to skip: nobody can tell how many rows it has swallowed."""
         try:
-            return next(read_rows(raw.decode(self._encoding, errors), delimiter), [])
+            return dialect.rows(row)[0]
         except csv.Error as error:
             why = f"a quote in this row is never closed, or has text after its end ({error})"
-            raise self._fault(path, position, f'{why}: inside quotes, a quote is written as ""') from None
+            advice = f'inside quotes, a quote is written as ""; {_QUOTING_ADVICE}'
+            raise self._fault(path, position, f"{why}: {advice}") from None
+
+    def _doubts_quotes(self, layout: Layout) -> bool:
+        return self._quoting is None and layout.dialect.delimiter not in _ALWAYS_QUOTED
+
+    def _refuse_swallowed_rows(self, path: str, layout: Layout, position: int, row: bytes) -> None:
+        """Two stray quotes make one field of all the rows between them, and the result may be valid CSV."""
+        lines = list(filter(bytes.strip, row.splitlines()))
+        if len(lines) > 1 and self._doubts_quotes(layout):
+            separator = layout.dialect.delimiter.encode(self._encoding)
+            like_rows = sum(line.count(separator) >= len(layout.names) - 1 for line in lines)
+            if 2 * like_rows > len(lines):
+                why = f"quotes make one row of {len(lines)} lines that look like rows themselves"
+                advice = f"{_QUOTING_ADVICE}; if they enclose fields, pass quoting=True (--quoting)"
+                raise self._fault(path, position, f"{why}: {advice}")
 
     def _record(self, path: str, layout: Layout, raw: bytes, position: int) -> dict[str, str]:
-        row = _trimmed(self._cells(raw, layout.delimiter, path, position), layout)
+        cells = self._cells(raw.decode(self._encoding, "replace"), layout.dialect, path, position)
+        self._refuse_swallowed_rows(path, layout, position, raw)
+        raw.decode(self._encoding)  # only now, since this error may be skipped and those above may not
+        row = _trimmed(cells, layout)
         if len(row) != len(layout.names):
             header = "names=" if self._names else "the header"
+            quotes = f"; {_QUOTING_ADVICE}" if b'"' in raw and layout.dialect.quoted else ""
             raise ValueError(
                 f"the row has {len(row)} fields and {header} has {len(layout.names)}, "
-                f"cut at {layout.delimiter!r}: mend the row or drop it with skip_bad_records=, "
-                f"name another separator with delimiter=, or {TITLE_ADVICE}"
+                f"cut at {layout.dialect.delimiter!r}: mend the row or drop it with skip_bad_records=, "
+                f"name another separator with delimiter=, or {TITLE_ADVICE}{quotes}"
             )
         self._refuse_header([row], layout)
         return dict(zip(layout.names, row, strict=True))
 
     def _refuse_header(self, rows: list[list[str]], layout: Layout) -> None:
         """In a single column, such as a list of words, the header's text is likely to be data."""
-        first, *others = layout.names
+        first, *others = layout.header[: len(layout.names)]
         if others and not self._names and others[-1] in map(itemgetter(-1), rows):
             spellings = (first, f"\ufeff{first}", f'\ufeff"{first}"')
             if any(row[1:] == others and row[0] in spellings for row in rows):
@@ -194,6 +235,18 @@ class CsvSource(DetectingFiles, LineSource):
                     "the row repeats the header, as where files were joined: read the files themselves, "
                     "drop such rows with skip_bad_records=, or keep them with skip_lines=1, names=[...]"
                 )
+
+
+def _without_blanks(rows: list[list[str]], layout: Layout, raw: bytes, encoding: str) -> list[list[str]]:
+    dialect = layout.dialect
+    filled = [
+        row for row in rows if row and (row[0].strip() or not dialect.is_blank(dialect.delimiter.join(row)))
+    ]
+    if len(filled) == len(rows) - rows.count([]) or b'"' not in raw:
+        return filled
+    # The cells do not show whether they were in quotes.
+    written = (row.decode(encoding) for _, row in layout.quoting.split(raw, 0))
+    return [cells for cells, row in zip(rows, written, strict=True) if not dialect.is_blank(row)]
 
 
 def _trimmed(row: list[str], layout: Layout) -> list[str]:

@@ -11,19 +11,22 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from mapfold.formats.base import BLOCK_SIZE
+from mapfold.formats.dialect import Dialect
 from mapfold.formats.filesource import TO_THE_END
-from mapfold.formats.lines import LineReader
+from mapfold.formats.lines import LineReader, line_starts
 
 _FIRST_LOOK = 1 << 10
 
 
 class Quoting:
-    def __init__(self, delimiter: bytes) -> None:
+    def __init__(self, delimiter: bytes, padded: bool) -> None:
         self._delimiter = delimiter
-        # A field starts after a separator; a quote anywhere else is text.
+        self._padding = b" " if padded else b""
+        # A field starts after a separator and any padding; a quote anywhere else is text.
         starts = rb"(?:(?<![^\r\n])|(?<=%s))" % re.escape(delimiter)
-        opening, stray = starts + b'"', b'(?!%s)"' % starts
-        fields = rb'[^"\r\n]*+(?:(?:%s[^"]*+(?:""[^"]*+)*+"|%s)[^"\r\n]*+)*+' % (opening, stray)
+        opening, stray = starts + (b' *+"' if padded else b'"'), b'(?!%s)"' % starts
+        bare = rb'(?:(?!%s)[^"\r\n])*+' % opening if padded else rb'[^"\r\n]*+'
+        fields = rb'%s(?:(?:%s[^"]*+(?:""[^"]*+)*+"|%s)%s)*+' % (bare, opening, stray, bare)
         row = fields + rb"(?:\r\n?|\n|\Z)"
         self._row = re.compile(row)
         self._rows = re.compile(b"(?:%s)*+" % row)
@@ -37,12 +40,12 @@ class Quoting:
             start = max(floor, offset - look)
             text = read(start, offset)
             if start > floor:  # leave whole runs of quotes, and the byte before each
-                text = text.lstrip(b'"')
+                text = text.lstrip(b'"' + self._padding)
                 if len(text) < 2:
                     look *= 2
                     continue
             if b'"' in text:
-                backwards = (text.replace(b'""', b"") + after)[::-1]
+                backwards = (text.translate(None, self._padding).replace(b'""', b"") + after)[::-1]
                 if found := self._telling.search(backwards):
                     flips += backwards.count(b'"', 0, found.start())
                     return bool(flips % 2) == bool(found[1])
@@ -95,8 +98,23 @@ class Quoting:
         return bytes(row)
 
 
+class NoQuoting(Quoting):
+    """Every line is a row."""
+
+    def inside(self, read: Callable[[int, int], bytes], floor: int, offset: int, reach: int) -> bool:
+        return False
+
+    def split(self, rows: bytes, offset: int) -> Iterator[tuple[int, bytes]]:
+        return zip(line_starts(rows, offset), rows.splitlines(keepends=True), strict=True)
+
+    def _ends_inside(self, lines: bytes) -> bool:
+        return False
+
+
 class RowTooLong(Exception):
     """A quoted field runs on past the limit. Its argument is the position of the row."""
 
 
-quoting = lru_cache(8)(Quoting)
+@lru_cache(8)
+def quoting_of(dialect: Dialect, encoding: str) -> Quoting:
+    return (Quoting if dialect.quoted else NoQuoting)(dialect.delimiter.encode(encoding), dialect.padded)

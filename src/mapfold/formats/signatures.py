@@ -43,6 +43,8 @@ _OTHERS = {
     "PNG": rb"\x89PNG\r\n",
     "JPEG": rb"\xff\xd8\xff",
 }
+_SIGNATURES = _ARCHIVES | _CODECS | _UNREAD_CODECS | _OTHERS
+_ANY_SIGNATURE = b"|".join(b"(%s)" % signature for signature in _SIGNATURES.values())
 # Brotli has no signature, and nor have the others as Hadoop frames them. Nor has an old tar.
 _BY_SUFFIX = {"br": "Brotli", "snappy": "Snappy", "lz4": "LZ4", "lzo_deflate": "LZO", "tar": "tar"}
 _NOT_TEXT = rb"[\0-\x08\x0e-\x1a]"
@@ -60,8 +62,9 @@ def is_plain_part(path: str) -> bool:
 
 def format_of(head: bytes, path: str) -> str | None:
     """The compression or binary format of a file that starts with these `HEAD_SIZE` bytes, if it has one."""
-    for name, signature in (_CODECS | _UNREAD_CODECS | _ARCHIVES | _OTHERS).items():
-        if re.match(signature, head, re.DOTALL) and (name != "deflate" or _inflates(head)):
+    if found := re.match(_ANY_SIGNATURE, head, re.DOTALL):
+        name = list(_SIGNATURES)[found.groups().index(found[0])]
+        if name != "deflate" or _inflates(head):
             return name
     name_says = _BY_SUFFIX.get(suffix_of(path))
     return name_says if name_says and re.search(_NOT_TEXT, head) else None  # "example.com.br" is text
