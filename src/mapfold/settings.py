@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from mapfold import cgroups
 from mapfold.errors import UsageError
 
 MB = 1 << 20
@@ -170,33 +171,14 @@ def worker_memory(memory: int, workers: int) -> int:
     return max(memory - DRIVER_MEMORY, memory // 2) // max(workers, 1)
 
 
-def _cgroup_values(*names: str) -> list[list[str]]:
-    """The words in each of these control files, for this process's cgroups and their ancestors."""
-    found = []
-    with suppress(OSError), open("/proc/self/cgroup") as memberships:
-        for line in memberships:
-            _, controllers, group = line.strip().split(":", 2)
-            levels = group.rstrip("/").split("/")
-            for depth in range(len(levels)):
-                for name in names:
-                    path = "/".join(["/sys/fs/cgroup", controllers, *levels[: depth + 1], name])
-                    with suppress(OSError), open(path) as file:
-                        found.append(file.read().split())
-    return found
-
-
 def usable_cores() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quotas = [int(quota) / int(period) for quota, period in _cgroup_values("cpu.max") if quota.isdigit()]
-    return math.ceil(min([cores, *quotas]))
+    return math.ceil(min([cores, *cgroups.cpu_quotas()]))
 
 
 def default_memory() -> int:
     """Half of what the machine or its cgroup has: the rest is for the user's objects and the page cache."""
-    limits = [
-        int(words[0]) for words in _cgroup_values("memory.max", "memory.limit_in_bytes") if words[0].isdigit()
-    ]
-    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *limits]) // 2
+    return min([os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"), *cgroups.memory_limits()]) // 2
 
 
 def default_log_dir() -> str | None:
