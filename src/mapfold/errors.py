@@ -1,5 +1,7 @@
 """Every failure that mapfold raises."""
 
+from typing import Any
+
 
 class MapfoldError(Exception):
     """Anything that mapfold refuses or fails to do. The message is written for the user."""
@@ -10,7 +12,15 @@ class UsageError(MapfoldError):
 
 
 class JobFailed(MapfoldError):
-    """The job started and could not finish. Nothing was committed."""
+    """The job started and could not finish. Nothing was committed.
+
+    `__cause__` is the exception that a task raised, if one did. `path`, `position` and `record` say where the
+    task was, and each is `None` if that is not known. After a shuffle, `record` is the key.
+    """
+
+    path: str | None = None
+    position: int | None = None
+    record: Any = None
 
 
 class DataError(MapfoldError):

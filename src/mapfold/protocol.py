@@ -4,7 +4,7 @@ All of it is plain data that the event log stores as JSON. Times are seconds sin
 or ticks in a simulation; the driver stamps an event as it hands it to the scheduler.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -128,6 +128,7 @@ class WorkerLost(Message, frozen=True):
     reason: str  # "was killed by SIGSEGV", "exited with status 0"
     stack: str = ""
     place: Place | None = None
+    signal: str = ""  # the name of the one that ended it, such as "SIGKILL"
 
 
 class NodeLost(Message, frozen=True):
@@ -158,19 +159,24 @@ class Succeeded(Message, frozen=True):
     output: Output
 
 
+RaisedCause = Literal["user", "system", "fatal", "internal"]
+
+
 class Raised(Message, frozen=True):
     """An attempt ended with an exception, and its worker is free again.
 
     `user`: the user's code raised; it may be a passing fault, and the record may be skipped.
     `system`: I/O failed; another attempt may work. `fatal`: no attempt can work, so the job stops.
+    `internal`: mapfold's own code is at fault, and the job stops.
     """
 
     attempt: Attempt
-    cause: Literal["user", "system", "fatal"]
+    cause: RaisedCause
     error: str  # "ValueError: no such thing", or a sentence of mapfold's own
-    traceback: str = ""  # the user's frames only
+    traceback: str = ""  # the user's frames only, unless the cause is `internal`
     place: Place | None = None
     skipped: int = 0  # how many records the attempt had skipped by then
+    evidence: Any = None  # a `tasks.evidence.Evidence`. The driver takes it out before the event is logged
 
 
 class InputLost(Message, frozen=True):
@@ -253,6 +259,12 @@ class Reopen(Message, frozen=True):
     reason: str
 
 
+class Release(Message, frozen=True):
+    """Every task that reads these runs has finished: delete them. The tasks that made them still stand."""
+
+    runs: tuple[RunRef, ...]
+
+
 class Avoid(Message, frozen=True):
     """No more tasks go to this node, unless the job is left with no other."""
 
@@ -264,6 +276,10 @@ class Finish(Message, frozen=True):
     """Every task has an accepted output, and no final task's is known to be lost."""
 
 
+# `killed` is by SIGKILL, `crashed` any other death of a worker, and `lost` the loss of a node or a run file.
+Cause = Literal[RaisedCause, "crashed", "killed", "timeout", "lost", "skips"]
+
+
 class Abort(Message, frozen=True):
     """The job has failed."""
 
@@ -272,6 +288,7 @@ class Abort(Message, frozen=True):
     error: str
     traceback: str = ""
     place: Place | None = None
+    cause: Cause = "user"
 
 
-Command = Launch | Kill | Accept | Discard | Reopen | Avoid | Finish | Abort
+Command = Launch | Kill | Accept | Discard | Reopen | Release | Avoid | Finish | Abort

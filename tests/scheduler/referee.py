@@ -24,6 +24,7 @@ class Referee:
         self.avoided = set()
         self.pardonable = set()  # avoided nodes that were once all that the job had left
         self.lost = set()  # runs, as far as the scheduler has been told
+        self.unreleased = {}  # accepted run -> its task
         self.failures, self.losses = Counter(), Counter()
         self.died = set()
         self.outdated = set()
@@ -51,6 +52,8 @@ class Referee:
             self.pardonable |= self.avoided
         if commands or not isinstance(event, p.Progressed | p.Tick):
             self._check_table()
+            kept = (task for task in self.unreleased.values() if task in self.accepted)
+            assert all(map(self._is_needed, kept)), "a run that nothing needs takes up room"
 
     # Events
 
@@ -81,6 +84,7 @@ class Referee:
                 self.lost.add(event.run)
             case p.Restored():
                 self.accepted[event.task] = event.output
+                self.unreleased[event.output.run] = event.task
                 self.digests |= {event.task: event.output.run.digest, **dict(event.read)}
                 standing = {
                     t: self.accepted[t].run.digest for t in self.inputs[event.task] if t in self.accepted
@@ -146,6 +150,7 @@ class Referee:
         self.winner = None
         self.digests[task] = accept.output.run.digest
         self.settled.add(accept.attempt)
+        self.unreleased[accept.output.run] = task
         self.accepted[task], self.accepted_read[task] = accept.output, self.read[accept.attempt]
         assert sum(len(output.skipped) for output in self.accepted.values()) <= self.policy.skip_bad_records
         for attempt, worker in list(self.live.items()):
@@ -165,6 +170,11 @@ class Referee:
             assert self._is_needed(task), "an output that nothing needs is made again"
             self.losses[task] += 1
 
+    def _on_release(self, release):
+        for run in release.runs:
+            assert not self._is_needed(self.unreleased.pop(run)), "a run was deleted before it was read"
+            self.lost.add(run)
+
     def _on_avoid(self, avoid):
         self.avoided.add(avoid.node)
         self.pardonable.discard(avoid.node)
@@ -175,9 +185,9 @@ class Referee:
         self._check_table()
 
     def _on_abort(self, abort):
-        if abort.reason.startswith("lost its work"):
+        if abort.cause == "lost":
             assert self.losses[abort.task] + 1 > self.policy.attempts, "gave up on losses too soon"
-        elif abort.reason.startswith("failed") and "twice" not in abort.reason:
+        elif abort.cause != "skips" and "twice" not in abort.reason:
             assert self.failures[abort.task] >= self.policy.attempts, "gave up with attempts left"
 
     # The whole table

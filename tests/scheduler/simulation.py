@@ -173,6 +173,8 @@ class World:
                 if isinstance(command, p.Finish | p.Abort):
                     return self.check_ending(command)
                 cluster.obey(command)
+                for run in command.runs if isinstance(command, p.Release) else ():
+                    cluster.spoil(run)
             assert cluster.now < self.calm_from + PATIENCE, (
                 "the faults have stopped, and the job does not end"
             )

@@ -20,7 +20,9 @@ def test_the_last_death_is_reported_with_its_signal_place_and_stack():
         assert retry.careful and not retry.skip
     commands, _ = master.die(worker, HERE, "File job.py, line 3")
     assert commands == [
-        p.Abort(TASK, "failed 4 times", "the worker was killed by SIGSEGV", "File job.py, line 3", HERE)
+        p.Abort(
+            TASK, "failed 4 times", "the worker was killed by SIGSEGV", "File job.py, line 3", HERE, "crashed"
+        )
     ]
 
 
@@ -36,7 +38,8 @@ def test_the_same_exception_at_the_same_record_fails_the_job_at_once():
 
 
 def test_a_fatal_error_is_not_tried_again():
-    assert one_task().fail("a1", "fatal", "disk full") == [p.Abort(TASK, "failed", "disk full")]
+    for cause in "fatal", "internal":
+        assert one_task().fail("a1", cause, "why") == [p.Abort(TASK, "failed", "why", cause=cause)]
 
 
 def test_only_silence_times_out_and_the_place_comes_with_the_death():

@@ -32,6 +32,23 @@ def test_a_lost_output_is_made_again_only_once_something_needs_it():
     assert reopened(master.send(p.NodeLost("b"))) == {(0, 0), (1, 0)}
 
 
+def test_runs_are_released_once_their_last_reader_has_finished_and_before_more_is_written():
+    master = Master([maps(2), reduces(2), reduces(1, after=1, final=True)])
+    for _ in range(3):
+        assert not only(p.Release, master.succeed("a1"))
+    _, release, launch = master.succeed("a1")
+    assert (release, launch.attempt.task) == (p.Release((master.runs[0, 0], master.runs[0, 1])), p.Task(2, 0))
+
+
+def test_a_node_is_not_blamed_when_a_loser_misses_a_released_run():
+    master = Master([maps(3), reduces(1), reduces(1, after=1, final=True)])
+    for _ in range(4):
+        master.succeed("a1")
+    master.join("b1")
+    for index in range(3):
+        assert master.send(p.InputLost(p.Attempt(p.Task(1, 0), 1), master.runs[0, index], "missing")) == []
+
+
 def test_a_final_output_on_a_lost_node_is_made_again():
     master = Master([maps(2, final=True)], ["a1", "b1"])
     master.succeed("a1")
@@ -71,7 +88,8 @@ def test_output_that_is_always_lost_fails_the_job_in_the_end():
     for _ in range(5):
         master.succeed("a1")
         commands = master.send(p.InputLost(master.doing["a1"].attempt, master.runs[0, 0], "bad checksum"))
-    assert commands == [p.Abort(p.Task(0, 0), "lost its work 5 times", "its output was lost: bad checksum")]
+    error = "its output was lost: bad checksum"
+    assert commands == [p.Abort(p.Task(0, 0), "lost its work 5 times", error, cause="lost")]
 
 
 def test_news_of_a_run_that_was_already_replaced_changes_nothing():

@@ -8,7 +8,7 @@ SEEDS = range(2000)
 
 def test_every_seed_keeps_the_invariants_and_ends_as_it_should():
     seen = simulate(SEEDS)
-    commands = ["Launch", "Accept", "Discard", "Reopen", "Avoid", "Finish", "Abort"]
+    commands = ["Launch", "Accept", "Discard", "Reopen", "Release", "Avoid", "Finish", "Abort"]
     details = ["backup", "local", "careful", "skip", "timeout", "rival won", "input changed"]
     assert [name for name in commands + details if seen[name] < 20] == []
     assert seen["Finish"] > len(SEEDS) * 0.75
@@ -28,7 +28,9 @@ def skip_at_first_death(history, launch, error, place, budget, judge=failures.Hi
     [
         (table.Table, "outdated_by", lambda *_: ()),
         (table.Table, "kept_on", lambda *_: []),
-        (table.Table, "lose", table.Table.reopen),
+        (table.Table, "is_needed", lambda *_: True),
+        (table.Table, "is_needed", lambda *_: False),
+        (table.Table, "take_released", lambda _: ()),
         (table.Stage, "is_open", lambda _: True),
         (failures.History, "judge_death", skip_at_first_death),
         (failures.History, "forget_records", lambda _: None),

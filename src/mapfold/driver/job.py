@@ -14,6 +14,7 @@ from mapfold.backends.base import Backend
 from mapfold.backends.folders import JobFolder
 from mapfold.driver.commit import Destination, canonical, open_output
 from mapfold.driver.journal import Journal
+from mapfold.driver.leftovers import expire
 from mapfold.driver.loop import Loop
 from mapfold.driver.planner import Cut, Plan, Planner, in_order, survey
 from mapfold.driver.recipes import planned
@@ -30,6 +31,7 @@ from mapfold.report import Watcher, watch
 from mapfold.report.wording import size
 from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings
 from mapfold.shipping import Shipped
+from mapfold.tasks.failures import OWN_FAULT, is_own_fault
 from mapfold.version import __version__
 
 
@@ -65,7 +67,7 @@ def run_job(last: Node, target: Target, settings: Settings) -> Finished:
             failure = job.end_in(error)
             if failure is error:
                 raise
-            raise failure from None
+            raise failure from error
 
 
 def job_name() -> str:
@@ -105,7 +107,9 @@ class _Job:
         watcher = watch(settings)
         cleanup.callback(watcher.close)
         sources = survey(self._last)
+        self._notes += dict.fromkeys(note for source in sources.values() for note in source.survey_notes())
         folder = self._claim(sources, backend)
+        expire(settings.scratch, self._destination.path if self._destination else None)
         log = os.path.join(folder.path, LOG_FILE)
         plan, restored, bounds = self._plan(sources, backend, log)
         if not restored:
@@ -123,10 +127,12 @@ class _Job:
         for note in self._notes:
             journal.add(Noted(note))
         if isinstance(ending := ending or loop.run(), Abort):
-            from mapfold.driver.verdict import failure_report
+            from mapfold.driver.verdict import job_failed
 
-            raise JobFailed(failure_report(ending, plan, may_skip=settings.skip_bad_records > 0))
+            raise job_failed(ending, loop.evidence, plan, may_skip=settings.skip_bad_records > 0)
         outputs = [loop.outputs[task] for task in loop.final_tasks]
+        for source in sources.values():
+            source.check_unchanged()
         self._close_backend(keep_runs=target.for_later_jobs)
         self._commit(plan, outputs)
         journal.end(JobEnded("succeeded"))
@@ -271,6 +277,8 @@ class _Job:
         backend, folder, journal = self._backend, self._folder, self._journal
         logged = journal is not None and journal.in_place
         self._close_backend(keep_runs=bool(self._finished_work()) or (self._settings.resume and not logged))
+        if is_own_fault(error, in_user_code=False):
+            error.add_note(OWN_FAULT)
         if not folder:
             return error
         error = as_failure(error, folder.path)
@@ -278,7 +286,7 @@ class _Job:
         with suppress(OSError):  # it must not hide why the job ended
             note = self._keep(folder, logged, backend.kept_elsewhere() if backend else 0)
         if note and isinstance(error, JobFailed):
-            error = JobFailed(f"{error}\n{note}")
+            error.args = (f"{error}\n{note}",)
         elif note:
             error.add_note(note)
         if journal:

@@ -6,11 +6,13 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from mapfold.backends.expiry import expired_folders
 from mapfold.backends.folders import FolderBusy, JobFolder, private_root
 from mapfold.driver import commit
 from mapfold.driver.scratch import output_id
 from mapfold.errors import MapfoldError, UsageError
-from mapfold.eventlog import LOG_FILE, open_log
+from mapfold.eventlog import LOG_FILE, JobStarted, open_log
+from mapfold.formats.paths import is_url, url_parts
 
 
 class Cleaned(Struct, frozen=True):
@@ -43,11 +45,34 @@ def clean_scratch(scratch: str) -> Iterator[Cleaned]:
                 yield _clean_folder(folder)
 
 
-def _clean_folder(folder: JobFolder) -> Cleaned:
-    what, output, freed = folder.path, None, folder.size()
+def expire(scratch: str, output: str | None) -> None:
+    """Remove what has been kept too long, on behalf of a job that writes to `output`.
+
+    That job must not contact a server that it was not given. So parts that are staged at a URL wait for a job
+    that writes to the same server or bucket, and until then their journal stays to lead to them.
+    """
+    for folder in expired_folders(scratch, of_nodes=False):
+        with suppress(OSError, MapfoldError):
+            folder.empty(keep=frozenset([os.path.join(folder.path, LOG_FILE)]))
+            job = _job_in(folder)
+            if _server_of(job.output if job else None) in (None, _server_of(output)):
+                _clean_folder(folder)
+
+
+def _server_of(output: str | None) -> tuple[str, str] | None:
+    return url_parts(output)[:2] if output and is_url(output) else None
+
+
+def _job_in(folder: JobFolder) -> JobStarted | None:
     path = os.path.join(folder.path, LOG_FILE)
     with suppress(OSError, MapfoldError), open(path, encoding="ascii", errors="replace") as log:
-        job = open_log(log, path).job
+        return open_log(log, path).job
+    return None
+
+
+def _clean_folder(folder: JobFolder) -> Cleaned:
+    what, output, freed = folder.path, None, folder.size()
+    if job := _job_in(folder):
         what, output = f"{job.name}, for {job.output}" if job.output else job.name, job.output
     try:
         freed += commit.clean(output) if output else 0

@@ -16,6 +16,7 @@ from mapfold.protocol import (
     Abort,
     Accept,
     Attempt,
+    Discard,
     Event,
     Finish,
     InputLost,
@@ -25,6 +26,7 @@ from mapfold.protocol import (
     Output,
     Policy,
     Raised,
+    Release,
     Reopen,
     Restored,
     RunRef,
@@ -36,6 +38,7 @@ from mapfold.protocol import (
 from mapfold.scheduler import Scheduler
 from mapfold.shuffle.bounds import choose_bounds
 from mapfold.shuffle.runfile import RunLost
+from mapfold.tasks.evidence import Evidence
 
 _TICK = 0.25
 _COPY_AT_ONCE = 16 << 20
@@ -59,6 +62,7 @@ class Loop:
         self._inputs: dict[int, tuple[RunRef, ...]] = {}  # what every task of a reduce stage reads
         self._bounds: dict[int, Sequence[Bound | None]] = {}  # fixed once, so that re-run parts agree
         self.outputs: dict[Task, Output] = {}
+        self.evidence: Evidence | None = None  # of the exception that made the scheduler give up
         self.final_tasks = [
             Task(stage, index)
             for stage, shape in enumerate(plan.shapes)
@@ -107,6 +111,9 @@ class Loop:
             yield Tick()
 
     def handle(self, event: Event) -> Finish | Abort | None:
+        evidence = None
+        if isinstance(event, Raised):  # the user's objects must not reach the log
+            evidence, event = event.evidence, structs.replace(event, evidence=None)
         for command in self._scheduler.handle(event, self._journal.add(event)):
             self._journal.add(command)
             match command:
@@ -123,7 +130,12 @@ class Loop:
                         return Finish()
                 case Reopen():
                     del self.outputs[command.task]
+                case Release():
+                    self._backend.remove_runs(command.runs)
+                case Discard() if command.output.run:
+                    self._backend.remove_runs([command.output.run])
                 case Finish() | Abort():
+                    self.evidence = evidence
                     return command
         return None
 
@@ -222,4 +234,5 @@ class Loop:
         finally:
             if monotonic() - started > _TICK:  # nobody was listening: hear the others before timing them out
                 self._next_tick = monotonic() + _TICK
+        self._backend.remove_runs([run])
         return Succeeded(event.attempt, structs.replace(event.output, run=copy))

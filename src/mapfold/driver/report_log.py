@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from mapfold.driver.log_dir import LARGEST_LOG, open_log_dir
 from mapfold.errors import MapfoldError
 from mapfold.eventlog import Bounded, Entry, JobEnded, Noted, Planned, Truncated, line_of
-from mapfold.protocol import Accept, Discard, Output, Restored, Succeeded
+from mapfold.protocol import Accept, Discard, Output, Release, Restored, Succeeded
 
 _ROOM_FOR_THE_END = 256 << 10  # a failure's report is far shorter
 
@@ -30,7 +30,7 @@ class ReportLog:
     def write(self, at: float, entry: Entry) -> None:
         if isinstance(entry, JobEnded):
             self._append(line_of(at, entry))
-        elif self._file and not self._truncated and not isinstance(entry, Planned | Bounded):
+        elif self._file and not self._truncated and not isinstance(entry, Planned | Bounded | Release):
             line = self._shortened(at, entry)
             self._truncated = self._size + len(line) > LARGEST_LOG - _ROOM_FOR_THE_END
             self._append(line_of(at, Truncated()) if self._truncated else line)

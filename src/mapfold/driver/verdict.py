@@ -1,39 +1,70 @@
 """The one short report of why a job failed, and of what it kept."""
 
+import ast
 import linecache
 import re
 import shlex
+from contextlib import suppress
 
+from mapfold.backends.expiry import KEPT_DAYS
 from mapfold.driver.planner import Plan
 from mapfold.errors import JobFailed, MapfoldError
 from mapfold.formats.paths import input_name
-from mapfold.protocol import Abort, Place
+from mapfold.protocol import Abort, Cause, Place
 from mapfold.report.wording import count, size, task_name, visible
 from mapfold.settings import Settings
-from mapfold.tasks.failures import NO_ROOM, no_room_in
+from mapfold.tasks.evidence import Evidence
+from mapfold.tasks.failures import NO_ROOM, OWN_FAULT, no_room_in, user_frames
 
 _BARE_FRAME = re.compile(r'^  File "(.*)", line (\d+), in .*$(?!\n    )', re.MULTILINE)
 
-# What to try after a failure whose error, in the scheduler's words, starts like this.
-_ADVICE = {
-    "the worker was killed by SIGKILL": (
+_ADVICE: dict[Cause, str] = {
+    "killed": (
         "That is how the system ends a process when it runs out of memory. Your own objects are not counted "
         "in `memory`: try a lower `memory`, or fewer `workers`."
     ),
-    "no record was read or yielded": "If it is only slow, raise `timeout`, or call mf.increment as it works.",
+    "timeout": "If it is only slow, raise `timeout`, or call mf.increment as it works.",
+    "internal": OWN_FAULT,
 }
 
 
-def failure_report(abort: Abort, plan: Plan, may_skip: bool) -> str:
+def job_failed(abort: Abort, evidence: Evidence | None, plan: Plan, may_skip: bool) -> JobFailed:
+    failure = JobFailed(_report(abort, plan, may_skip))
+    if place := abort.place:
+        failure.path = place.path
+        if place.exact:
+            failure.position = place.position
+            record = evidence.record() if evidence else None
+            failure.record = _record_shown_in(place) if record is None else record
+    if evidence and (cause := evidence.error()) is not None:
+        failure.__cause__ = cause
+        # A debugger opens at the innermost frame of the exception that was not caught: make that the user's.
+        failure.__traceback__ = user_frames(cause)
+    return failure
+
+
+def _record_shown_in(place: Place) -> object:
+    """All that a dead worker leaves is the start of the record's `repr`, which is often the whole of it."""
+    if place.ordinal is None and place.key is None:  # it did not parse, and this is its text
+        return place.start
+    shown = place.key or place.start or ""
+    with suppress(ValueError, TypeError, SyntaxError):
+        record = ast.literal_eval(shown)
+        if isinstance(record, str | bytes) or "..." not in shown:
+            return record
+    return None
+
+
+def _report(abort: Abort, plan: Plan, may_skip: bool) -> str:
     who = "the job" if abort.task is None else task_name(plan.shapes, abort.task)
     lines = [f"{who} {abort.reason}"]
     if abort.place and abort.task:
         lines += _whereabouts(abort.place, plan, abort.task.stage)
-    if abort.traceback.startswith("  File"):
+    if abort.traceback and abort.cause in ("crashed", "killed", "timeout"):
         lines.append("Stack (most recent call last):")
     lines += [_BARE_FRAME.sub(_with_source, abort.traceback.rstrip()), abort.error]
-    lines += [advice for start, advice in _ADVICE.items() if abort.error.startswith(start)]
-    if abort.place and abort.place.ordinal is not None and abort.place.path:
+    lines.append(_ADVICE.get(abort.cause, ""))
+    if abort.place and abort.place.ordinal is not None and abort.place.path and abort.cause != "internal":
         lines.append(_advice_on_record(abort.place.start or "", abort, may_skip))
     return visible("\n".join(filter(None, lines)))
 
@@ -86,5 +117,6 @@ def kept_note(tasks: int, places: dict[str, int], settings: Settings, output: st
     where = " and ".join(f"{size(kept)} {place}" for place, kept in places.items() if kept)
     return visible(
         f"Kept {count(tasks, 'finished task')}: {where}.\n"
-        f"To go on from there, use --resume (resume=True). To remove it all: {shlex.join(words)}"
+        f"To go on from there, use --resume (resume=True) within {KEPT_DAYS} days. "
+        f"To remove it all: {shlex.join(words)}"
     )

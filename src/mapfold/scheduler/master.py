@@ -7,6 +7,7 @@ from mapfold.protocol import (
     Abort,
     Accept,
     Attempt,
+    Cause,
     Command,
     Discard,
     Event,
@@ -20,6 +21,7 @@ from mapfold.protocol import (
     Policy,
     Progressed,
     Raised,
+    Release,
     Reopen,
     Restored,
     StageShape,
@@ -66,6 +68,8 @@ class Scheduler:
         if not self._table.incomplete:
             self._ended = True
             return [*self._commands, Finish()]
+        if runs := self._table.take_released():
+            self._commands.append(Release(runs))
         if self._roster.idle:
             self._hand_out()
             if self._policy.speculate and isinstance(event, Tick):
@@ -136,7 +140,7 @@ class Scheduler:
         if len(output.skipped) > (budget := self._skip_budget()):
             culprit = output.skipped[budget]
             reason = f"found more bad records than skip_bad_records={self._policy.skip_bad_records} allows"
-            raise _GiveUp(Abort(row.task, reason, culprit.error, place=culprit.place))
+            raise _GiveUp(Abort(row.task, reason, culprit.error, place=culprit.place, cause="skips"))
 
     def _skip_budget(self) -> int:
         return self._policy.skip_bad_records - self._table.skipped
@@ -153,27 +157,30 @@ class Scheduler:
         if not (running := self._running.get(event.attempt)):
             return
         task = event.attempt.task
-        if event.cause == "fatal":
-            raise _GiveUp(Abort(task, "failed", event.error, event.traceback, event.place))
+        if event.cause in ("fatal", "internal"):
+            raise _GiveUp(Abort(task, "failed", event.error, event.traceback, event.place, event.cause))
         verdict = self._table[task].troubles().judge_exception(running.launch, event, self._skip_budget())
-        self._fail(running, verdict, event.error, event.traceback, event.place)
+        self._fail(running, verdict, event.cause, event.error, event.traceback, event.place)
 
     def _worker_lost(self, event: WorkerLost) -> None:
         worker = self._roster.remove(event.worker)
         if not worker or not (running := worker.running):
             return
         error = f"the worker {event.reason}"
+        cause: Cause = "killed" if event.signal == "SIGKILL" else "crashed"
         if worker.killed:
+            cause = "timeout"
             error = f"no record was read or yielded within timeout={self._policy.timeout:g} seconds"
         history = self._table[running.attempt.task].troubles()
         verdict = history.judge_death(running.launch, error, event.place, self._skip_budget())
         # One death says little about a node, and is not worth waiting for another node over.
-        self._fail(running, verdict, error, event.stack, event.place, shun=history.failures > 0)
+        self._fail(running, verdict, cause, error, event.stack, event.place, shun=history.failures > 0)
 
     def _fail(
         self,
         running: Running,
         verdict: Verdict,
+        cause: Cause,
         error: str,
         traceback: str = "",
         place: Place | None = None,
@@ -183,12 +190,13 @@ class Scheduler:
         history, limit = row.troubles(), self._policy.skip_bad_records
         note = f", with skip_bad_records={limit} used up" if limit and history.out_of_skips else ""
         if verdict == "repeated":
-            raise _GiveUp(Abort(row.task, f"failed twice at the same record{note}", error, traceback, place))
+            reason = f"failed twice at the same record{note}"
+            raise _GiveUp(Abort(row.task, reason, error, traceback, place, cause))
         if verdict == "failed":
             history.failures += 1
             if history.failures >= self._policy.attempts and len(row.running) == 1:
                 times = f" {history.failures} times" if history.failures > 1 else ""
-                raise _GiveUp(Abort(row.task, f"failed{times}{note}", error, traceback, place))
+                raise _GiveUp(Abort(row.task, f"failed{times}{note}", error, traceback, place, cause))
             if shun:
                 history.shunned.add(node)
             self._commands += self._roster.blame(node, row.task)
@@ -217,14 +225,14 @@ class Scheduler:
         if running and maker:
             self._end(running)
         elif running:  # an earlier job made the run, so this one cannot make it again
-            self._fail(running, "failed", f"its stored input is lost: {event.reason}", shun=False)
-        if maker and maker.output and maker.output.run == event.run:
+            self._fail(running, "failed", "lost", f"its stored input is lost: {event.reason}", shun=False)
+        if maker and maker.output and maker.output.run == event.run and self._table.is_needed(maker):
             maker.troubles().shunned.add(event.run.node)
             self._commands += self._roster.blame(event.run.node, None)
             self._lose_output(maker, f"its output was lost: {event.reason}")
 
     def _lose_output(self, row: Row, reason: str) -> None:
-        if reopened := self._table.lose(row):
+        if self._table.is_needed(row) and (reopened := self._table.reopen(row)):
             self._count_loss(row, reason)
             self._announce(reopened, row, reason)
 
@@ -232,11 +240,11 @@ class Scheduler:
         history = row.troubles()
         history.losses += 1
         if history.losses >= self._policy.attempts + SPARE_LOSSES:
-            raise _GiveUp(Abort(row.task, f"lost its work {history.losses} times", reason))
+            raise _GiveUp(Abort(row.task, f"lost its work {history.losses} times", reason, cause="lost"))
 
     def _announce(self, reopened: Iterable[Row], cause: Row, reason: str) -> None:
         for row in reopened:
-            why = reason if row is cause else "its output was lost, and is needed again"
+            why = reason if row is cause else "its output is gone, and is needed again"
             self._commands.append(Reopen(row.task, why))
 
     # Starting and ending attempts

@@ -4,7 +4,7 @@ Dependencies are counted by stage, never by pair of tasks. In place of what each
 the one digest that all its readers saw; when a re-run differs from it, they all start again.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import Struct
 
@@ -18,6 +18,7 @@ class Row(Struct, eq=False):
     task: Task
     output: Output | None = None  # completed
     running: tuple[Running, ...] = ()  # in progress
+    runs: tuple[RunRef, ...] = ()  # accepted and not yet released, those of outdated attempts too
     launched: int = 0
     reported: int = 0  # a bit for each attempt whose output was accepted or discarded
     digests_read: tuple[int | None, ...] = ()  # more than one only if restored readers disagree
@@ -37,7 +38,7 @@ class Stage:
         self.reads_one: list[Stage] = []
         self.read_whole_by: list[Stage] = []
         self.read_singly_by: list[Stage] = []
-        self.gone: set[int] = set()  # completed, with an output that is lost and that nothing needs yet
+        self.gone: set[int] = set()  # completed, and released since nothing needs their output
         self.touched: set[int] = set()  # started since their input last changed
         self.sizes: Sequence[int] = shape.sizes
         self.waiting: Waiting | None = None  # made when the stage first opens, and sizes are known
@@ -97,6 +98,7 @@ class Table:
         self.incomplete = sum(shape.tasks for shape in shapes)
         self.skipped = 0  # records, by the attempts that stand accepted
         self._makers: dict[str, dict[str, Row]] = {}  # node -> path -> task, for every run ever accepted
+        self._released: list[RunRef] = []
 
     def __getitem__(self, task: Task) -> Row:
         return self.stages[task.stage].rows[task.index]
@@ -128,24 +130,37 @@ class Table:
         self.incomplete -= 1
         self.skipped += len(output.skipped)
         if output.run:
+            row.runs += (output.run,)
             self._makers.setdefault(output.run.node, {})[output.run.path] = row
         for reader in stage.read_singly_by:
             reader.offer(reader.rows[index])
+        self._release_unneeded([row, *(needed.rows[index] for needed in stage.reads_one)])
+        if not stage.incomplete:
+            self._release_unneeded(row for needed in stage.reads_all for row in needed.rows)
 
-    def lose(self, row: Row) -> list[Row]:
-        """Note that an output is gone. Returns the tasks that this reopens: none, if nothing needs it."""
+    def is_needed(self, row: Row) -> bool:
+        """Whether its output is part of the result, or a task that reads it has yet to finish."""
         stage, index = self.stages[row.task.stage], row.task.index
-        if (
+        return (
             stage.shape.final
             or any(reader.incomplete for reader in stage.read_whole_by)
             or any(reader.rows[index].output is None for reader in stage.read_singly_by)
-        ):
-            return self.reopen(row)
-        stage.gone.add(index)
-        return []
+        )
+
+    def _release_unneeded(self, rows: Iterable[Row]) -> None:
+        for row in rows:
+            if row.output is not None and not self.is_needed(row):
+                self.stages[row.task.stage].gone.add(row.task.index)
+                self._released += row.runs
+                row.runs = ()
+
+    def take_released(self) -> tuple[RunRef, ...]:
+        """The runs that have ceased to be needed since this was last asked."""
+        released, self._released = tuple(self._released), []
+        return released
 
     def reopen(self, first: Row) -> list[Row]:
-        """Make a completed task idle, and with it each lost input that it needs, through earlier stages."""
+        """Make a completed task idle, and each released input that it needs, through earlier stages."""
         reopened = []
         pending = [first]
         while pending:
