@@ -86,7 +86,7 @@ class HotKey(Struct, frozen=True):
 class Dependency(Struct, frozen=True, array_like=True):
     """Something outside the job that user code read. If it changes, the task's output may too."""
 
-    kind: Literal["file", "folder", "variable"]
+    kind: Literal["file", "folder", "variable", "global"]
     name: str
     state: str  # a digest of what it was then
 
