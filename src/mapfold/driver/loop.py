@@ -137,6 +137,8 @@ class Loop:
                 case Finish() | Abort():
                     self.evidence = evidence
                     return command
+        if evidence:
+            evidence.clear_frames()
         return None
 
     def _failures_last(self, events: Iterable[Event]) -> Iterator[Event]:

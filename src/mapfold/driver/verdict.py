@@ -37,7 +37,7 @@ def job_failed(abort: Abort, evidence: Evidence | None, plan: Plan, may_skip: bo
             record = evidence.record() if evidence else None
             failure.record = _record_shown_in(place) if record is None else record
     if evidence and (cause := evidence.error()) is not None:
-        failure.__cause__ = cause
+        failure.__cause__ = cause if abort.cause == "internal" else cause.with_traceback(user_frames(cause))
         # A debugger opens at the innermost frame of the exception that was not caught: make that the user's.
         failure.__traceback__ = user_frames(cause)
     return failure

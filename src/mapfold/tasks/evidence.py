@@ -21,7 +21,14 @@ class Evidence:
     def record(self) -> Any:
         return self._record
 
+    def clear_frames(self) -> None:
+        """They hold the attempt's buffers, and the next attempt needs that memory."""
+        import traceback
+
+        traceback.clear_frames(self._error.__traceback__)
+
     def __reduce__(self) -> tuple[Any, ...]:
+        self.clear_frames()  # they cannot be sent, so no debugger will see them
         error, message = self._error, _message(self._error)
         # Pickle calls `__init__` with `args`, which fails or garbles the message for many a user's class.
         attributes = {name: value for name, value in vars(error).items() if _dumped(value)}
@@ -45,6 +52,9 @@ class _Copy(Evidence):
 
     def record(self) -> Any:
         return _loaded(self._dumped_record)
+
+    def clear_frames(self) -> None:
+        """A copy has none."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Copy, (self._errors, self._message, self._dumped_record)

@@ -29,8 +29,14 @@ _LIBRARIES = {
     "pyarrow",
 }
 _NEVER_CALL_THE_USER = ("mapfold.formats.", "mapfold.shuffle.", "mapfold.compat.streaming.")
-# One unpickles the user's objects. The other calls `sort_values`, and refuses a wrong index into `values`.
-_ACT_FOR_THE_USER = ("mapfold.shipping.cargo", "mapfold.shuffle.values")
+# These unpickle, add, compare or sort the user's objects, or refuse a wrong index into `values`.
+_ACT_FOR_THE_USER = (
+    "mapfold.shipping.cargo",
+    "mapfold.shuffle.large_groups",
+    "mapfold.shuffle.sums",
+    "mapfold.shuffle.values",
+    "mapfold.shuffle.views",
+)
 # Raised on purpose, or by the machine, its installation or the sheer size of a record.
 _EXPECTED = (MapfoldError, OSError, MemoryError, RecursionError, ImportError)
 
