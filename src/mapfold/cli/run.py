@@ -140,6 +140,7 @@ def main(argv: list[str]) -> int:
             defaults(settings)
         )  # for jobs that `job` runs itself, such as the rounds of a loop
         module = load_job_file(options.job)
+        stack.enter_context(defaults({"setup": getattr(module, "setup", None)}))
         schema = getattr(module, "schema", None) if options.format == "parquet" else None
         sink, codec, _ = sink_for(options.format, schema, options.compression)
         if options.output is None and (codec or not isinstance(sink, LineSink)):
