@@ -78,7 +78,7 @@ def binary(paths: Paths, record_size: int, *, split: bool = True) -> Dataset:
 
 
 def items(iterable: Iterable[Any]) -> Dataset:
-    """The items of a list, a range or any other iterable, as `list(iterable)` gives them now."""
+    """The items of a list, a range or any other iterable, each as it is when the iterable gives it, now."""
     from mapfold.formats.items import Items
 
     return Dataset(Read(Items(iterable)))
