@@ -1,8 +1,9 @@
 import gzip
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -55,6 +56,26 @@ def test_nanosecond_times_are_plain_datetimes(tmp_path):
     assert repr(records(ParquetSource(tmp_path / "a"))) == repr([{"at": datetime(2020, 1, 2)}])
 
 
+@pytest.mark.parametrize("int96", [False, True])
+def test_nanoseconds_are_kept_and_change_no_other_value(tmp_path, int96):
+    nanoseconds = [1000, None, 1001, -1]
+    columns = {
+        "at": pa.array(nanoseconds, pa.timestamp("ns")),
+        "for": pa.array(nanoseconds, pa.duration("ns")),
+    }
+    pq.write_table(pa.table(columns), tmp_path / "a", use_deprecated_int96_timestamps=int96)
+    assert repr([tuple(row.values()) for row in records(ParquetSource(tmp_path / "a"))]) == repr(
+        [(datetime(1970, 1, 1, microsecond=1), timedelta(microseconds=1)), (None, None)]
+        + [(pd.Timestamp(n), pd.Timedelta(n)) for n in (1001, -1)]
+    )
+
+
+def test_a_time_of_day_is_not_cut_short(tmp_path):
+    pq.write_table(pa.table({"at": pa.array([1000, 1001], pa.time64("ns"))}), tmp_path / "a")
+    with pytest.raises(DataError, match="cannot hold a value of the column 'at'"):
+        records(ParquetSource(tmp_path / "a"))
+
+
 def test_bad_parquet_is_named(tmp_path):
     path = written(tmp_path / "a.parquet", [(n,) for n in range(1000)], {"n": int})
     with pytest.raises(DataError, match="no column 'm': its columns are n"):
@@ -104,6 +125,10 @@ def test_rich_types_and_an_empty_part(tmp_path):
         (str, "\ud800"),
         (date, datetime(2020, 1, 2, 3)),
         (datetime, 5),
+        (datetime, pd.Timestamp(1001)),
+        (pa.duration("us"), pd.Timedelta(1001)),
+        (pa.time64("us"), time(1, tzinfo=UTC)),
+        (pa.float32(), 1e300),
         (datetime, datetime(2020, 1, 2, tzinfo=UTC)),
         (pa.timestamp("us", "UTC"), datetime(2020, 1, 2)),
         (pa.list_(pa.string()), "abc"),

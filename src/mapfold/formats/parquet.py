@@ -2,45 +2,71 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from functools import partial
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from typing import IO, Any
 
 from mapfold.errors import DataError
-from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, Block
+from mapfold.formats.base import MAX_RECORD, Block
 from mapfold.formats.detection import DetectingFiles
 from mapfold.formats.filesource import EXPANSION, TO_THE_END, Piece
+from mapfold.formats.parquet_batches import batch_rows, even_tables
 from mapfold.formats.paths import InputFile, Paths
 from mapfold.formats.rows import column_names, dict_maker
 from mapfold.formats.signatures import PARQUET
 
-_MOST_ROWS = 2048  # in a block
 # Tasks may share a row group, so that a file of one still uses several cores. Each must decode the rows
 # before its own, which is why there are few places to cut.
 _CUTS_IN_A_GROUP = 8
+# Arrow writes 1,024 rows or more to a page, and each task that shares a group decodes its pages whole.
+_WIDEST_SHARED_ROW = 16 << 10
+_FINE = "\0"  # before the name of an INT96 column, as it is read a second time in nanoseconds
 
 
-def _row_at(offset: int, size: int, groups: Sequence[int]) -> int:
+def _row_at(offset: int, size: int, groups: Sequence[Any]) -> int:
     """The first row of a piece that starts at this byte. The driver cuts by bytes, and reads no footer."""
-    if offset == TO_THE_END:
-        return sum(groups)
-    row, first = sum(groups) * offset // size, 0
-    for rows in groups:
+    total: int = sum(group.num_rows for group in groups)
+    row, first = total if offset == TO_THE_END else total * offset // size, 0
+    for group in groups:
+        rows: int = group.num_rows
         if row < first + rows:
-            return first + rows * round(_CUTS_IN_A_GROUP * (row - first) / rows) // _CUTS_IN_A_GROUP
+            cuts = _CUTS_IN_A_GROUP if group.total_byte_size < rows * _WIDEST_SHARED_ROW else 1
+            return first + rows * round(cuts * (row - first) / rows) // cuts
         first += rows
     return first
 
 
 def _values(column: Any) -> Any:
+    """For nanoseconds Arrow gives pandas's types, even for whole microseconds, and it cuts times of day."""
     import pyarrow as pa
 
-    # Arrow gives pandas's own type for nanoseconds, where pandas is installed.
-    if pa.types.is_timestamp(column.type) and column.type.unit == "ns":
-        with suppress(pa.ArrowInvalid):
-            column = column.cast(pa.timestamp("us", column.type.tz))
-    return column.to_pylist()
+    kind = column.type
+    if getattr(kind, "unit", None) != "ns":
+        return column.to_pylist()
+    if pa.types.is_time(kind):
+        return column.cast(pa.time64("us")).to_pylist()
+    coarse = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
+    try:
+        return column.cast(coarse).to_pylist()
+    except pa.ArrowInvalid:
+        return _with_nanoseconds(column.cast(coarse, safe=False), column)
+
+
+def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
+    """The values of `coarse`, but those of `fine` where it has digits that microseconds lack."""
+    micro, nano = (column.cast("int64").fill_null(0).to_numpy() for column in (coarse, fine))
+    values = coarse.to_pylist()
+    for index in (nano != micro * 1000).nonzero()[0].tolist():  # both sides wrap round alike
+        if abs(int(nano[index]) - int(micro[index]) * 1000) >= 1000:
+            raise ValueError(f"{values[index]} has nanoseconds, which only the years 1677 to 2262 can")
+        values[index] = fine[index].as_py()
+    return values
+
+
+def _side_by_side(batch: Any, fine: Any) -> Any:
+    for name, column in zip(fine.schema.names, fine.columns, strict=True):
+        batch = batch.append_column(_FINE + name, column)
+    return batch
 
 
 class ParquetSource(DetectingFiles):
@@ -55,43 +81,49 @@ class ParquetSource(DetectingFiles):
 
     def parse(self, piece: Piece, data: IO[bytes]) -> Iterator[Block]:
         import pyarrow as pa
-        import pyarrow.parquet as pq
 
         if not piece.file.size:
             return
         try:
-            file = pq.ParquetFile(
-                data,
-                buffer_size=1 << 20,
-                pre_buffer=False,
-                page_checksum_verification=True,
-                coerce_int96_timestamp_unit="us",  # as nanoseconds, Spark's year 9999 wraps round to 1816
-            )
-            yield from self._blocks(piece, file)
+            yield from self._blocks(piece, data)
         except (pa.ArrowException, OSError) as error:
             if isinstance(error, MemoryError) or getattr(error, "errno", None):  # not the data's fault
                 raise
             why = str(error).strip()
             raise DataError(f"{piece.file.path} is truncated, corrupt or not Parquet: {why}") from None
 
-    def _blocks(self, piece: Piece, file: Any) -> Iterator[Block]:
-        path = piece.file.path
+    def _blocks(self, piece: Piece, data: IO[bytes]) -> Iterator[Block]:
+        import pyarrow.parquet as pq
+
+        opened = partial(
+            pq.ParquetFile, data, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        # As nanoseconds, Spark's year 9999 wraps round to 1816. INT96 is read both ways, to lose neither.
+        path, file = piece.file.path, opened(coerce_int96_timestamp_unit="us")
         names = self._names(path, file.schema_arrow.names)
+        wanted = tuple(f"{name}." for name in names)
+        leaves = [
+            (index, leaf) for index, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(wanted)
+        ]
+        int96 = [leaf.path for _, leaf in leaves if leaf.physical_type == "INT96" and leaf.path in names]
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
-        counts = [group.num_rows for group in groups]
-        start, end = (_row_at(edge, piece.file.size, counts) for edge in (piece.start, piece.end))
-        for index, row in enumerate(accumulate(counts[:-1], initial=0) if counts else ()):
-            if max(start, row) >= min(end, row + counts[index]):
+        start, end = (_row_at(edge, piece.file.size, groups) for edge in (piece.start, piece.end))
+        for index, (row, after) in enumerate(
+            pairwise(accumulate((group.num_rows for group in groups), initial=0))
+        ):
+            if max(start, row) >= min(end, after):
                 continue
-            step = max(
-                1, min(_MOST_ROWS, BLOCK_SIZE * counts[index] // max(1, groups[index].total_byte_size))
-            )
-            for batch in file.iter_batches(step, [index], self._columns, use_threads=False):
-                first, last = max(start, row), min(end, row + len(batch))
+            step = batch_rows(data, groups[index], leaves)
+            batches = file.iter_batches(step, [index], self._columns, use_threads=False)
+            if int96:
+                fine = opened(metadata=file.metadata).iter_batches(step, [index], int96, use_threads=False)
+                batches = map(_side_by_side, batches, fine)
+            for table in even_tables(batches):
+                first, last = max(start, row), min(end, row + len(table))
                 if first < last:
-                    records = self._records(path, first, batch.slice(first - row, last - first), names)
+                    records = self._records(path, first, table.slice(first - row, last - first), names)
                     yield Block(records, path, partial(range, first, last), (last - start) / (end - start))
-                row += len(batch)
+                row += len(table)
                 if row >= end:
                     return
 
@@ -106,16 +138,19 @@ class ParquetSource(DetectingFiles):
         return names
 
     def _records(self, path: str, first: int, batch: Any, names: tuple[str, ...]) -> list[dict[str, Any]]:
-        if batch.nbytes > MAX_RECORD:
+        if batch.get_total_buffer_size() > MAX_RECORD:
             for index in range(len(batch)):
                 if batch.slice(index, 1).nbytes > MAX_RECORD:
                     raise DataError(
                         f"{path}, row {first + index}, is over the limit of {MAX_RECORD >> 20} MB"
                     )
-        columns = []
+        columns, present = [], set(batch.column_names)
         for name in names:
             try:
-                columns.append(_values(batch.column(name)))
+                if _FINE + name in present:
+                    columns.append(_with_nanoseconds(batch.column(name), batch.column(_FINE + name)))
+                else:
+                    columns.append(_values(batch.column(name)))
             except (ValueError, OverflowError) as error:
                 raise DataError(
                     f"{path}, from row {first}: Python cannot hold a value of the column {name!r} ({error}); "

@@ -1,11 +1,11 @@
 """Writing Parquet, under a schema that the user gives. Arrow converts values freely, so they are checked."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
-from itertools import islice
-from operator import call
+from operator import call, length_hint
 from typing import IO, Any
 
 import numpy as np
@@ -20,10 +20,11 @@ from mapfold.formats.rows import plain_numpy
 
 CODECS = ("snappy", "gzip", "zstd", "brotli", "lz4")
 _BATCH_BYTES = 1 << 20
-_MOST_ROWS = 4096  # in a batch
+_CELL_BYTES = 32  # what a value takes as an object, apart from any text
 _GROUP_BYTES = 16 << 20
 _PYTHON_TYPES = {str: "string", int: "int64", float: "float64", bool: "bool", bytes: "binary"}
 _PYTHON_TYPES |= {date: "date32", datetime: "timestamp[us]"}
+_PYTHON_TIMES = (datetime, time, timedelta)
 _ACCEPTS: list[tuple[Callable[[Any], bool], tuple[type, ...]]] = [
     (types.is_boolean, (bool,)),
     (types.is_integer, (int,)),
@@ -40,41 +41,70 @@ _ACCEPTS: list[tuple[Callable[[Any], bool], tuple[type, ...]]] = [
 Copier = Callable[[Any], Any]
 
 
+class _Meter:
+    """The bytes of the values that wait to become a batch. Copiers add to it as they go."""
+
+    __slots__ = ("size",)
+
+    def __init__(self) -> None:
+        self.size = 0
+
+
 def _misfit(value: Any, field: Any) -> DataError:
     return DataError(
         f"{beginning(value)} does not fit the column {field.name!r} ({field.type}) of the schema"
     )
 
 
-def _same_zoning(value: datetime, field: Any, zoned: bool) -> datetime:
-    """Arrow would take a time with no zone for UTC, and drop the zone of one that has."""
-    if (value.tzinfo is not None) != zoned:
+def _whole_time(value: Any, field: Any, kind: Any) -> Any:
+    """Arrow would take a time with no zone for UTC, drop the zone of one that has, and drop nanoseconds."""
+    if (getattr(value, "tzinfo", None) is None) != (getattr(kind, "tz", None) is None):
+        raise _misfit(value, field)
+    if (
+        type(value) not in _PYTHON_TIMES
+        and kind.unit == "us"
+        and (getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0))
+    ):
+        raise DataError(f"{_misfit(value, field)}: it has parts of a microsecond")
+    return value
+
+
+def _within(largest: float, value: Any, field: Any) -> Any:
+    """Arrow would write infinity."""
+    if largest < abs(value) < math.inf:
         raise _misfit(value, field)
     return value
 
 
-def _copier(field: Any) -> Copier:
+def _copier(field: Any, meter: _Meter) -> Copier:
     """A function that checks a value for this field, and copies it if the user's code could change it."""
     kind = field.type.value_type if types.is_dictionary(field.type) else field.type
     accepted: tuple[type, ...] = next((classes for test, classes in _ACCEPTS if test(kind)), (object,))
     convert: Copier | None = None
     if types.is_struct(kind):
-        accepted, convert = (dict, tuple, list), _row_copier(list(kind))
+        accepted, convert = (dict, tuple, list), _row_copier(list(kind), meter)
     elif types.is_map(kind):
-        key, item = _copier(kind.key_field), _copier(kind.item_field)
+        key, item = _copier(kind.key_field, meter), _copier(kind.item_field, meter)
         accepted = (dict, list)
         convert = lambda pairs: [  # noqa: E731
             (key(k), item(v)) for k, v in (pairs.items() if isinstance(pairs, dict) else pairs)
         ]
-    elif types.is_timestamp(kind):
-        convert = partial(_same_zoning, field=field, zoned=kind.tz is not None)
+    elif types.is_timestamp(kind) or types.is_time(kind) or types.is_duration(kind):
+        convert = partial(_whole_time, field=field, kind=kind)
+    elif kind in (pa.float16(), pa.float32()):
+        convert = partial(_within, float(np.finfo(f"float{kind.bit_width}").max), field=field)
     elif hasattr(kind, "value_field"):
-        element = _copier(kind.value_field.with_name(field.name))
+        element = _copier(kind.value_field.with_name(field.name), meter)
         accepted, convert = (list, tuple), lambda items: list(map(element, items))
     as_they_are = set(() if convert else accepted) | ({type(None)} if field.nullable else set())
+    texts = as_they_are & {str, bytes}
+    as_they_are -= texts
 
     def copy(value: Any) -> Any:
         if type(value) in as_they_are:
+            return value
+        if type(value) in texts:
+            meter.size += len(value)
             return value
         if isinstance(value, np.generic | np.ndarray):
             try:
@@ -86,14 +116,15 @@ def _copier(field: Any) -> Copier:
         narrowed = isinstance(value, bool | datetime) and not {bool, datetime, object} & set(accepted)
         if value is None or narrowed or not isinstance(value, accepted):
             raise _misfit(value, field)
+        meter.size += length_hint(value) * (1 if isinstance(value, str | bytes) else _CELL_BYTES)
         return convert(value) if convert else value
 
     return copy
 
 
-def _row_copier(fields: list[Any]) -> Callable[[Any], tuple[Any, ...]]:
+def _row_copier(fields: list[Any], meter: _Meter) -> Callable[[Any], tuple[Any, ...]]:
     names = [field.name for field in fields]
-    known, copiers = set(names), [_copier(field) for field in fields]
+    known, copiers = set(names), [_copier(field, meter) for field in fields]
 
     def copy(row: Any) -> tuple[Any, ...]:
         if isinstance(row, dict):
@@ -152,14 +183,22 @@ class ParquetSink(Sink):
                 if size >= _GROUP_BYTES:
                     writer.write_table(pa.concat_tables(group))
                     group, size = [], 0
+                    pa.default_memory_pool().release_unused()  # or it holds two groups more
             if group:
                 writer.write_table(pa.concat_tables(group))
 
     def _batches(self, records: Iterable[Any]) -> Iterator[Any]:
-        fields, copy, pending = list(self._schema), _row_copier(list(self._schema)), iter(records)
-        count = 1
-        while rows := [copy(record) for record in islice(pending, count)]:
-            columns = list(map(_column, zip(*rows, strict=True), fields))
-            batch = pa.Table.from_arrays(columns, schema=self._schema)
-            yield batch
-            count = max(1, min(4 * count, _MOST_ROWS, _BATCH_BYTES * len(rows) // max(1, batch.nbytes)))
+        meter, row_bytes = _Meter(), _CELL_BYTES * len(self._schema)
+        copy, rows = _row_copier(list(self._schema), meter), []
+        for record in records:
+            rows.append(copy(record))
+            meter.size += row_bytes
+            if meter.size >= _BATCH_BYTES:
+                yield self._table(rows)
+                rows, meter.size = [], 0
+        if rows:
+            yield self._table(rows)
+
+    def _table(self, rows: list[tuple[Any, ...]]) -> Any:
+        columns = list(map(_column, zip(*rows, strict=True), self._schema))
+        return pa.Table.from_arrays(columns, schema=self._schema)
