@@ -138,10 +138,13 @@ def measure(
 
 
 def _run(command: Sequence[str], out: Path, screen: int, kill_worker_at: float | None) -> tuple[int, Sample]:
+    environment = ENVIRONMENT | {
+        "XDG_STATE_HOME": str(out.parent)
+    }  # keeps the job logs out of the user's own
     strangers = _pids()
     start = time.perf_counter()
     child = subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=screen, stderr=screen, env=ENVIRONMENT, cwd=ROOT
+        command, stdin=subprocess.DEVNULL, stdout=screen, stderr=screen, env=environment, cwd=ROOT
     )
     watch = _Watch(Family(child.pid, strangers), kill_worker_at)
     watch.start()
