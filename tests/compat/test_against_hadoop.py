@@ -101,6 +101,7 @@ CASES = {
     "lines for each map": "-D mapred.line.input.format.linespermap=25 -input ../colons.txt "
     f"-inputformat {LIB}.NLineInputFormat -mapper 'tail -n 2'",
     "keys only": "-D stream.reduce.output=keyonlytext -input ../prose/a.txt -mapper cat -reducer 'cut -f 1'",
+    "keys only, map only": "-D stream.map.output=keyonlytext -input ../odd.txt -mapper cat -reducer NONE",
     "aggregate": "-files ../kinds.py -input ../table.txt -mapper kinds.py -reducer aggregate "
     "-numReduceTasks 3",
     "gzip output": f"{COMPRESS} -D mapred.output.compression.codec={CODEC}.GzipCodec -input ../prose {COUNT}",

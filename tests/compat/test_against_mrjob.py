@@ -83,3 +83,26 @@ def test_the_lines_are_mrjobs(tmp_path, job, arguments):
     assert theirs
     assert ours.split(b"\n") == theirs.split(b"\n")
     assert counters(summary) == counters(log)
+
+
+BORROWING = """
+    import mrjob.retry
+    from mrjob.examples.mr_most_used_word import MRMostUsedWord
+    from mrjob.examples.mr_word_freq_count import MRWordFreqCount
+    from mrjob.parse import to_uri
+    class Job(MRWordFreqCount):
+        def reducer(self, word, counts):
+            yield word, [sum(counts), to_uri("s3://b"), mrjob.retry.RetryWrapper.__name__]
+    if __name__ == "__main__":
+        %s.run()
+"""
+
+
+@pytest.mark.parametrize("job", ["Job", "MRMostUsedWord"])
+def test_a_script_may_import_the_rest_of_an_installed_mrjob(tmp_path, job):
+    put(tmp_path, {"job.py": BORROWING % job, "a.txt": "the cat and the dog\nthe cat\n"})
+    (packages,) = TOOLS.glob("mrjob/lib/*/site-packages")
+    theirs = run([TOOLS / "mrjob" / "bin" / "python", "job.py", "a.txt"], tmp_path).stdout
+    ours = run([*MAPFOLD, "mrjob", "job.py", "a.txt"], tmp_path, env={"PYTHONPATH": str(packages)}).stdout
+    assert b'"cat"' in theirs
+    assert sorted(ours.splitlines()) == sorted(theirs.splitlines())

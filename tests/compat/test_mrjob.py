@@ -85,6 +85,55 @@ def test_json_changes_values_as_it_does_in_mrjob(tmp_path):
     ]
 
 
+@pytest.mark.parametrize("value", ["PAIR", "(1, PAIR)", "PAIR if line == 'two' else 1", r"'\ud83d\ude00'"])
+def test_a_surrogate_pair_in_a_value_becomes_one_character_as_in_json(tmp_path, value):
+    body = f"""
+        def mapper(self, _, line):
+            PAIR = line + chr(0xD83D) + chr(0xDE00) + chr(0xDE00)
+            yield None, {value}
+        def reducer(self, _, values):
+            yield None, ascii(list(values))
+    """
+    lines = ("one", "two", "six")
+    yielded = [eval(value, {"line": line, "PAIR": f"{line}\ud83d\ude00\ude00"}) for line in lines]
+    assert pairs(written(body, "in.txt", tmp_path).stdout) == [(None, ascii(json.loads(json.dumps(yielded))))]
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_counters_that_python_code_writes_to_standard_error_count(tmp_path, workers):
+    body = r"""
+        def mapper(self, _, line):
+            import sys
+            print("reporter:counter:g,printed,2", file=sys.stderr)
+            self.stderr.write(b"note\nreporter:counter:g,")
+            self.stderr.flush()
+            self.stderr.write(b"written,1\n")
+    """
+    ending = "runner = Job().make_runner(); runner.run(); print(runner.counters())"
+    done = written(body, f"--workers {workers} in.txt", tmp_path, ending)
+    assert done.stdout == b"[{'g': {'printed': 6, 'written': 3}}]\n"
+    assert (done.stderr.count("note\n"), done.stderr.count("reporter:")) == (3, 0)
+
+
+def test_a_file_written_beside_the_output_is_not_silently_lost(tmp_path):
+    body = """
+        def mapper(self, _, line):
+            from mrjob.compat import jobconf_from_env
+            open(jobconf_from_env("mapreduce.task.output.dir", ".") + "/extra", "w").close()
+    """
+    assert "wrote extra to mapreduce_task_output_dir" in written(body, "in.txt", tmp_path, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "tasks"),
+    [((3, 3, 3), "", 3), ((3000,), "--workers 2", 4), ((3000,), "--split-size 1GB", 1), ((200,), "", 1)],
+)
+def test_the_number_of_map_tasks(tmp_path, files, arguments, tasks):
+    put(tmp_path, {f"in/{n}": (b"x" * 1023 + b"\n") * kilobytes for n, kilobytes in enumerate(files)})
+    body = "def mapper(*_): pass\ndef mapper_final(self): yield 1, 1"
+    assert len(pairs(written(body, f"{arguments} in", tmp_path).stdout)) == tasks
+
+
 @pytest.mark.parametrize("job", ["Types", "TopWords", "Hooks", "Filters", "Pickled"])
 def test_the_answer_does_not_depend_on_memory_or_splits(tmp_path, job):
     put(tmp_path, {"in.txt": prose(2, 500)})
@@ -141,6 +190,15 @@ def test_a_failure_shows_the_users_line_and_the_record(tmp_path, body, where):
         ("def steps(self): return [JarStep(jar='a.jar')]", "", "JarStep"),
         ("def mapper(self, k, v): pass\ndef run_mapper(self, n): pass", "", "overrides run_mapper"),
         ("pass", "", "must define a mapper"),
+        ("def reducer_cmd(self): return 'no-such-reducer'", "", "the reducer `no-such-reducer` cannot start"),
+        ("HADOOP_INPUT_FORMAT = 'a.Xml'\ndef mapper(*_): pass", "-r hadoop", "HADOOP_INPUT_FORMAT a.Xml"),
+        ("HADOOP_OUTPUT_FORMAT = 'a.Many'\ndef mapper(*_): pass", "-r hadoop", "HADOOP_OUTPUT_FORMAT a.Many"),
+        (
+            "def mapper(*_): pass",
+            "-r hadoop -D textinputformat.record.delimiter=x",
+            "record.delimiter=x is not",
+        ),
+        ("def reducer(*_): pass", "-r hadoop -D mapred.output.value.groupfn.class=a.B", "class=a.B is not"),
     ],
 )
 def test_what_is_refused_is_named(tmp_path, body, arguments, named):

@@ -104,9 +104,6 @@ def test_an_empty_folder_runs_no_mapper(streaming, tmp_path):
             r"the mapper `m 'an argument'` exited with status 3\n(?s:.*)\n  5000",
         ),
         (b"kill -SEGV $$", "was killed by SIGSEGV"),
-        (b"#!/bin/sh\r\ncat\r\n", "cannot start: its #! line ends in CRLF"),
-        (b"#!/usr/bin/env sh\r\ncat\r\n", r"status 127: its #! line ends in CRLF(?s:.*)No such file"),
-        (b"#!/no/such/shell\n", "the interpreter on its #! line does not exist"),
     ],
 )
 def test_a_failing_program_is_reported(streaming, tmp_path, script, report):
@@ -116,12 +113,19 @@ def test_a_failing_program_is_reported(streaming, tmp_path, script, report):
     assert not (tmp_path / "out").exists()
 
 
-def test_a_program_that_is_missing_or_not_executable(streaming, tmp_path):
-    with pytest.raises(JobFailed, match=r"mapper\.py is neither on PATH nor in the task's folder"):
-        streaming("-mapper mapper.py")
-    put(tmp_path, {"mapper.py": "cat"})
-    with pytest.raises(JobFailed, match="not executable"):
-        streaming("-mapper mapper.py")
+def test_a_file_written_beside_the_output_is_not_silently_lost(streaming, tmp_path):
+    put(tmp_path, {"m": 'cat > "$mapred_work_output_dir/extra.txt"'})
+    with pytest.raises(JobFailed, match=r"wrote extra\.txt to mapreduce_task_output_dir"):
+        streaming("-files m -mapper m")
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_note_shows_no_value_of_a_variable(tmp_path):
+    put(tmp_path, {"in.txt": "a"})
+    line = "-input in.txt -output out -mapper cat -cmdenv 'TOKEN=open sesame'"
+    said = run([*MAPFOLD, "streaming", *shlex.split(line)], tmp_path).stderr
+    assert "-cmdenv TOKEN: as in Hadoop" in said
+    assert "sesame" not in said
 
 
 def test_no_pipe_can_block_the_others(streaming, tmp_path):

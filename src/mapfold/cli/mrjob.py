@@ -10,6 +10,7 @@ from typing import IO, Any
 from mapfold.cli.jobfile import users_code
 from mapfold.cli.options import add_settings, settings_of, standard_input
 from mapfold.compat.mrjob import script
+from mapfold.compat.mrjob.renamed import explaining_imports
 from mapfold.compat.mrjob.runner import Runner
 from mapfold.driver.scratch import spooled
 from mapfold.errors import UsageError
@@ -74,13 +75,10 @@ class _Command:
 
     def _execute(self, module: ModuleType) -> BaseException | None:
         try:
-            script.execute(self._script, module)
+            with explaining_imports():
+                script.execute(self._script, module)
         except (SystemExit, BrokenPipeError) as ending:  # --help, a wrong switch, `| head`: no failure
             return ending
-        except ImportError as error:
-            if (error.name or "").startswith(("mrjob.", script.__package__)):
-                error.add_note("mapfold has its own version of mrjob, with only what jobs themselves use")
-            raise
         return None
 
     def run(self) -> None:

@@ -4,8 +4,6 @@ import errno
 import fcntl
 import os
 import selectors
-import shlex
-import shutil
 import signal
 import subprocess
 import sys
@@ -17,6 +15,7 @@ from typing import IO, cast
 
 from msgspec import Struct
 
+from mapfold.compat import programs
 from mapfold.compat.lines import HadoopLines
 from mapfold.compat.workplace import Reporter
 from mapfold.errors import DataError, MapfoldError
@@ -41,7 +40,7 @@ class Program(Struct, frozen=True):
     forgiven: range = range(1)  # the exit statuses that are no failure
 
     def __str__(self) -> str:
-        return f"the {self.role} `{shlex.join(self.words):.300}`"
+        return programs.describe(self.role, self.words)
 
 
 def piped(
@@ -65,7 +64,7 @@ def piped(
     if status not in program.forgiven:
         ending = f"exited with status {status}" if status > 0 else f"was killed by {_signal_name(-status)}"
         tail = "".join(f"\n  {line}" for line in program.reporter.tail())
-        hint = _crlf_hint(_find(program)) if status == 127 else ""
+        hint = f": {programs.CRLF}" if status == 127 and _has_crlf(_find(program)) else ""
         if not hint and _SHELL_WORDS.intersection(program.words):
             hint = ": no shell reads the command, so for a pipe or a redirection write sh -c '...'"
         raise ProgramFailed(f"{program} {ending}{hint}" + (tail and f"\nThe end of its stderr:{tail}"))
@@ -76,27 +75,14 @@ def _signal_name(number: int) -> str:
 
 
 def _find(program: Program) -> str:
-    """In the working folder first, then on PATH."""
     name = program.words[0]
-    if os.path.isfile(here := os.path.join(program.folder, name)) and (
-        "/" in name or os.access(here, os.X_OK)
-    ):
-        return here
-    if "/" not in name and (found := shutil.which(name, path=program.environment.get("PATH"))):
-        return os.path.abspath(found)
-    if os.path.isfile(here):
-        return here
-    raise DataError(
-        f"{program} cannot start: {name} is neither on PATH nor in the task's folder. "
-        "A script must be among the shipped files, and is then known by its base name"
-    )
+    if not (path := programs.find(name, program.folder, program.environment.get("PATH"))):
+        raise DataError(f"{program} cannot start: {programs.not_found(name)}")
+    return path
 
 
-def _crlf_hint(path: str) -> str:
-    with suppress(OSError), open(path, "rb") as file:
-        if (first := file.readline(1024)).startswith(b"#!") and first.endswith(b"\r\n"):
-            return ": its #! line ends in CRLF, so save it with Unix line endings"
-    return ""
+def _has_crlf(path: str) -> bool:
+    return programs.ends_in_crlf(programs.first_line(path))
 
 
 def _start(program: Program, own_group: bool) -> "subprocess.Popen[bytes]":
@@ -119,11 +105,11 @@ def _start(program: Program, own_group: bool) -> "subprocess.Popen[bytes]":
         if error.errno == errno.ENOEXEC:  # a script with no #! line, which Java too hands to the shell
             return launch("/bin/sh", path)
         reasons = {
-            errno.ENOENT: _crlf_hint(path) or ": the interpreter on its #! line does not exist",
-            errno.EACCES: ": it is not executable, so `chmod +x` it or ship it with the job",
+            errno.ENOENT: programs.CRLF if _has_crlf(path) else programs.NO_INTERPRETER,
+            errno.EACCES: programs.NOT_EXECUTABLE,
         }
         if error.errno in reasons:
-            raise DataError(f"{program} cannot start{reasons[error.errno]}") from None
+            raise DataError(f"{program} cannot start: {reasons[error.errno]}") from None
         raise ProgramFailed(f"{program} cannot start: {error.strerror}") from None
 
 

@@ -20,6 +20,7 @@ _RENAMED = {
     "task.id": "mapred.tip.id",
     "task.attempt.id": "mapred.task.id",
     "task.partition": "mapred.task.partition",
+    "task.output.dir": "mapred.work.output.dir",
     "task.ismap": "mapred.task.is.map",
     "map.input.file": "map.input.file",
     "map.input.start": "map.input.start",

@@ -12,6 +12,7 @@ from time import monotonic
 
 from mapfold.compat.luggage import Item
 from mapfold.compat.properties import as_environment
+from mapfold.errors import DataError
 from mapfold.formats.filesource import Piece
 from mapfold.formats.paths import is_url
 from mapfold.shipping import load
@@ -66,6 +67,18 @@ def working_folder(task: BlockTask, luggage: tuple[Item, ...]) -> Iterator[str]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextmanager
+def refusing_side_files(task: BlockTask) -> Iterator[dict[str, str]]:
+    """Gives the variables that name Hadoop's folder for extra output files. None is committed here."""
+    with tempfile.TemporaryDirectory(prefix="side-", dir=task.site.folder) as folder:
+        yield as_environment({"mapreduce.task.output.dir": folder})
+        if written := [name for _, _, names in os.walk(folder) for name in names]:
+            raise DataError(
+                f"the task wrote {min(written)} to mapreduce_task_output_dir, and mapfold would lose it: "
+                "put that data in the task's own output, or write it to a folder of yours"
+            )
+
+
 def environment(*layers: Mapping[str, str]) -> dict[str, str]:
     return {name: value for layer in (os.environ, *layers) for name, value in layer.items()}
 
@@ -77,6 +90,7 @@ class Reporter:
         self, task: BlockTask, prefix: bytes = b"reporter:", counts: bool = True, label: str = ""
     ) -> None:
         self._task, self._counts, self._label = task, counts, label
+        self._stderr = sys.stderr  # an mrjob task gets another while its code runs
         start = b"^" + re.escape(prefix)
         self._counter = re.compile(
             start + rb"counter:[ \t]*([^,\n]*,[^,\n]*),([-+]?[0-9]{1,19})[ \t]*\n", re.M
@@ -103,13 +117,13 @@ class Reporter:
         if self._shown < _MOST_SHOWN:
             self._shown += len(text)
             enough = "(no more of this program's stderr is shown)\n" * (self._shown >= _MOST_SHOWN)
-            sys.stderr.write(text.decode(errors="backslashreplace") + enough)
+            self._stderr.write(text.decode(errors="backslashreplace") + enough)
 
     def set_status(self, status: str) -> None:
         self._task.activity.moved = True
         if (now := monotonic()) >= self._status_due:
             self._status_due = now + _STATUS_EVERY
-            print(f"status: {status}", file=sys.stderr)
+            print(f"status: {status}", file=self._stderr)
 
     def tail(self) -> list[str]:
         return self._tail.decode(errors="replace").splitlines()[-_TAIL_LINES:]

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import IO, Any, ClassVar, NoReturn, Self
 
+from mapfold.compat.mrjob import renamed
 from mapfold.compat.mrjob.conveniences import expand_path, log_to_null, log_to_stream, to_lines
 from mapfold.compat.mrjob.protocol import JSONProtocol, RawValueProtocol
 from mapfold.compat.mrjob.script import Launched, Session
@@ -41,7 +42,12 @@ def _default_of(action: argparse.Action) -> Any:
 
 
 def _refuse_arguments(message: str) -> NoReturn:
-    raise ValueError(message)
+    raise ValueError(renamed.explain_switches(message))
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(renamed.explain_switches(message))
 
 
 class MRJob:
@@ -71,9 +77,10 @@ class MRJob:
     _stderr: IO[bytes] | None = None
 
     def __init__(self, args: list[str] | None = None) -> None:
+        renamed.refuse_old_hooks(self, MRJob)
         self._passthru_dests: set[str] = set()
         self._file_dests: set[str] = set()
-        self.arg_parser = argparse.ArgumentParser(usage="%(prog)s [options] [input files]", add_help=False)
+        self.arg_parser = _Parser(usage="%(prog)s [options] [input files]", add_help=False)
         self.configure_args()
         if args is not None:
             self.arg_parser.error = _refuse_arguments  # type: ignore[method-assign]
@@ -259,3 +266,6 @@ class MRJob:
         if not Session.make_runner:
             raise RuntimeError("a task cannot start a job: put that under `if __name__ == '__main__':`")
         return Session.make_runner(self)
+
+
+renamed.explain_on(MRJob, renamed.ON_JOBS)

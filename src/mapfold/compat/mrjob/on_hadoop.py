@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from mapfold.compat.streaming.arguments import Arguments
-from mapfold.compat.streaming.configuration import Configuration
+from mapfold.compat.streaming.configuration import Configuration, hadoop_class
 from mapfold.compat.streaming.spec import Cut, Keys
 
 _FOR_SORT_VALUES = {
@@ -42,8 +42,24 @@ def sorting_of(properties: dict[str, str], partitioner: str | None, sort_values:
     return None if asked == _sorting(implied, usual) else asked
 
 
+def refuse_what_needs_java(
+    properties: dict[str, str], input_format: str | None, output_format: str | None
+) -> None:
+    """Hadoop would give another result with these."""
+    hadoop_class("HADOOP_INPUT_FORMAT", input_format or "TextInputFormat", "TextInputFormat")
+    hadoop_class("HADOOP_OUTPUT_FORMAT", output_format or "TextOutputFormat", "TextOutputFormat")
+    # To mrjob a path with no scheme is local, whatever the default file system is.
+    conf = _configuration({name: value for name, value in properties.items() if not name.startswith("fs.")})
+    conf.keys(None)
+    conf.account_for_the_rest()
+
+
+def _configuration(properties: dict[str, str]) -> Configuration:
+    return Configuration(Arguments({"D": [f"{name}={value}" for name, value in properties.items()]}, []))
+
+
 def _sorting(properties: dict[str, str], partitioner: str | None) -> Sorting:
-    conf = Configuration(Arguments({"D": [f"{name}={value}" for name, value in properties.items()]}, []))
+    conf = _configuration(properties)
     return Sorting(
         conf.keys(partitioner), conf.cut("map"), conf.separator("stream.reduce.input.field.separator")
     )

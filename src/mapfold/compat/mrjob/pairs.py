@@ -7,6 +7,7 @@ as text: a value that JSON would give back unchanged stays in a column of its ty
 import ast
 import json
 import marshal
+import re
 import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import ExitStack
@@ -31,6 +32,8 @@ _PLAIN = frozenset({str, int, float, bool, type(None)})
 _PLAIN_KINDS = {"str", "int", "None", ("python", "<f8"), ("python", "|b1")}  # of their columns
 _MOST_JOINED = 100
 _QUOTE = ord('"')
+# As columns hold it. JSON reads such a pair back as one character.
+_SURROGATE_PAIR = re.compile(rb"\xed[\xa0-\xaf].\xed[\xb0-\xbf]")
 
 
 def _fixed(item: Any) -> Any:
@@ -183,11 +186,16 @@ class JsonOutlet(Outlet):
 
     def take(self) -> int:
         keys = json_texts(self.lanes[0])
-        if self._literal:
-            value = ast.literal_eval(self._literal)
-            values: Any = repeated(value, len(keys)) if self._as_pairs else json.dumps(value).encode()
-        else:
-            values = (value_column if self._as_pairs else json_texts)(self.lanes[1])
-        return self._backlog.add(
-            Groups(raw(keys), values) if self._as_pairs else lines_of([keys, b"\t", values], len(keys))
-        )
+        text = json.dumps(ast.literal_eval(self._literal)) if self._literal else None
+        if not self._as_pairs:
+            values = text.encode() if text else json_texts(self.lanes[1])
+            return self._backlog.add(lines_of([keys, b"\t", values], len(keys)))
+        column = repeated(json.loads(text), len(keys)) if text else _column_of(self.lanes[1])
+        return self._backlog.add(Groups(raw(keys), column))
+
+
+def _column_of(values: list[Any]) -> Column:
+    column = value_column(values)
+    if _SURROGATE_PAIR.search(marshal.dumps(column.pack())):
+        return value_column(json_texts(values).tolist())
+    return column

@@ -1,5 +1,6 @@
 """Gives a task's Python code what it would have to itself in a process of its own."""
 
+import io
 import os
 import sys
 import time
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import chdir, contextmanager, suppress
 from typing import Any
 
+from mapfold.compat.workplace import Reporter
 from mapfold.variables import variables_set
 
 
@@ -22,15 +24,38 @@ def _handlers() -> list[tuple[Any, Any]]:
     ]
 
 
+class _Stderr(io.FileIO):
+    """Hands `reporter:` lines to the reporter, and writes the rest at once."""
+
+    def __init__(self, reporter: Reporter) -> None:
+        super().__init__(2, "w", closefd=False)
+        self._reporter = reporter
+        self._within_line = False  # that the reporter has the start of
+
+    def write(self, data: Any) -> int:
+        text = bytes(data)
+        if not self._within_line and b"reporter:" not in text:
+            return super().write(text)
+        if text:
+            self._reporter.hear(text)
+            self._within_line = not text.endswith(b"\n")
+        return len(text)
+
+
 class Process:
     """Mappers, combiners and reducers take turns in a worker, and each runs the script's top level."""
 
-    def __init__(self, folder: str, path: list[str], argv: list[str], variables: Mapping[str, str]) -> None:
+    def __init__(
+        self, folder: str, path: list[str], argv: list[str], variables: Mapping[str, str], reporter: Reporter
+    ) -> None:
         self._folder, self._path, self._argv, self._variables = folder, path, argv, variables
         # A script that wraps one of these anew closes it, once the wrapper is dropped.
         self._streams: tuple[Any, ...] = (
             open(0, closefd=False) if sys.stdin else None,  # noqa: SIM115
-            *(open(2, "w", 1, "utf-8", "backslashreplace", closefd=False) for _ in range(2)),  # noqa: SIM115
+            open(2, "w", 1, "utf-8", "backslashreplace", closefd=False),  # noqa: SIM115
+            io.TextIOWrapper(
+                io.BufferedWriter(_Stderr(reporter)), "utf-8", "backslashreplace", line_buffering=True
+            ),
         )
         self._originals = self._streams  # which must live as long as their wrappers
         self._handlers: list[tuple[Any, Any]] = []

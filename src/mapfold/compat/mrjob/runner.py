@@ -5,22 +5,23 @@ import shlex
 import sys
 import weakref
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, redirect_stdout
 from functools import partial
-from itertools import filterfalse
 from typing import IO, TYPE_CHECKING, Any, Self
 
 from msgspec import structs
 
 from mapfold.backends.folders import JobFolder
-from mapfold.compat import lines, luggage, steps
+from mapfold.compat import fingerprints, lines, luggage, programs, steps
+from mapfold.compat.mrjob import renamed
+from mapfold.compat.mrjob.combining import combine_envs
 from mapfold.compat.mrjob.conveniences import as_property, expand_path
 from mapfold.compat.mrjob.job import MRJob
+from mapfold.compat.mrjob.launch import launch_of
 from mapfold.compat.mrjob.protocol import is_json
-from mapfold.compat.mrjob.script import UNGUARDED, Script, users_modules
-from mapfold.compat.mrjob.station import Launch, Station
+from mapfold.compat.mrjob.script import Script
+from mapfold.compat.mrjob.station import Station
 from mapfold.compat.mrjob.step import MRStep, stations
 from mapfold.compat.properties import as_environment, current_name, whole_number
 from mapfold.dataset import Dataset, write_to_stream
@@ -28,14 +29,14 @@ from mapfold.driver.result import Result
 from mapfold.errors import UsageError
 from mapfold.formats.base import BLOCK_SIZE
 from mapfold.formats.filesource import open_stored
-from mapfold.formats.paths import WILDCARD, is_url, list_files, pin
+from mapfold.formats.paths import list_files, pin
 from mapfold.settings import resolve
 
 if TYPE_CHECKING:
     from mapfold.compat.mrjob.on_hadoop import Sorting
 
 _TASK_LOOPS = ("run_mapper", "run_combiner", "run_reducer", "map_pairs", "combine_pairs", "reduce_pairs")
-_ONLY_ON_HADOOP = ("hadoop_input_format", "hadoop_output_format", "libjars")
+_ONLY_ON_HADOOP = ("partitioner", "hadoop_input_format", "hadoop_output_format", "libjars")
 
 
 def _configured(options: Namespace) -> Namespace:
@@ -47,21 +48,6 @@ def _configured(options: Namespace) -> Namespace:
     from mapfold.compat.mrjob.conf_files import configured
 
     return configured(options, paths)
-
-
-def _without(inputs: list[str], arguments: list[str]) -> tuple[str, ...]:
-    """A word that is also a switch's value stays."""
-    as_input, in_all = Counter(inputs), Counter(arguments)
-    return tuple(word for word in arguments if as_input[word] != in_all[word])
-
-
-def _spellings(inputs: list[str]) -> dict[str, str]:
-    spellings = {}
-    for path in filterfalse(is_url, inputs):
-        while WILDCARD.search(path) and not os.path.lexists(path):
-            path = os.path.dirname(path)
-        spellings[pin(path or os.curdir)] = os.path.expanduser(path)
-    return spellings
 
 
 class Runner:
@@ -83,6 +69,13 @@ class Runner:
             raise UsageError(f"{type(job).__name__} overrides {name}, which mapfold would never call")
         if any(step["mapper_raw"] for step in self._steps[1:]):
             raise UsageError("only the first step can have a mapper_raw")
+        if self._options.runner == "hadoop":
+            from mapfold.compat.mrjob.on_hadoop import refuse_what_needs_java
+
+            for step in self._steps:
+                refuse_what_needs_java(
+                    self._properties(step), job.hadoop_input_format(), job.hadoop_output_format()
+                )
         self._settings = self._own_settings() | {
             name: value for name, value in settings.items() if value is not None
         }
@@ -147,7 +140,7 @@ class Runner:
         ]
 
     def _run(self, stream: IO[bytes] | None) -> None:
-        idle = _ONLY_ON_HADOOP if self._options.runner == "hadoop" else ("partitioner", *_ONLY_ON_HADOOP)
+        idle = ("libjars",) if self._options.runner == "hadoop" else _ONLY_ON_HADOOP
         if unused := [name.upper() for name in idle if getattr(self._job, name)()]:
             print(f"mapfold: like mrjob's local runner, passing over {', '.join(unused)}", file=sys.stderr)
         dataset, folder = self._dataset(), self._job.options.output_dir
@@ -182,51 +175,20 @@ class Runner:
     def _counter_prefix(self, step: int) -> str:
         return f"step {step + 1}: " if len(self._steps) > 1 else ""
 
-    def _script(self) -> Script:
-        kind = type(self._job)
-        if self._job._run_by_script:
-            return structs.replace(self._main, job_class=kind.__name__)
-        if kind.__module__ == "__main__":
-            return structs.replace(self._main, module=UNGUARDED, job_class=kind.__name__)
-        with open(path := kind.mr_job_script(), "rb") as file:
-            return Script(path, file.read(), kind.__module__, kind.__name__)
-
-    def _launch(self) -> Launch:
-        job, options, script = self._job, self._options, self._script()
-        py_files = options.py_files or []
-        files = [
-            *(options.upload_files or ()),
-            *job.files(),
-            *(options.upload_dirs or ()),
-            *job.dirs(),
-            *py_files,
-        ]
-        file_options: dict[str, Any] = {}
-        for dest in sorted(job._file_dests):
-            if (given := getattr(options, dest)) != job.arg_parser.get_default(dest):
-                names = [
-                    _ship_argument(path, files) for path in ([given] if isinstance(given, str) else given)
-                ]
-                file_options[dest] = names[0] if isinstance(given, str) else names
-        archives = [*(options.upload_archives or ()), *job.archives()]
-        modules = users_modules(sorted(sys.modules))
-        return Launch(
-            script,
-            [script.path, *job._arguments],
-            _without(job._inputs_parsed, job._arguments),
-            _spellings(options.args),
-            file_options,
-            luggage.pack(files, archives, carry=bool(self._settings.get("cluster"))),
-            tuple(map(luggage.name_of, py_files)),
-            options.cmdenv or {},
-            bool(job.sort_values()),
-            os.getcwd(),
-            tuple(modules),
-            luggage.stamps(getattr(module, "__file__", None) or "" for module in modules.values()),
-        )
+    def _with_programs_checked(self, station: Station) -> Station:
+        words = [*station.command, *filter(None, [station.pre_filter])]
+        if not words:
+            return station
+        launch, is_local = station.launch, not self._settings.get("cluster")
+        environment = combine_envs(os.environ if is_local else None, station.variables, launch.cmdenv)
+        if station.command and is_local:  # a cluster's nodes have programs of their own
+            programs.check(station.role, station.command, None, launch.luggage, environment.get("PATH"))
+        shipped = luggage.local_paths(launch.luggage)
+        return structs.replace(station, fingerprint=fingerprints.of_command(words, shipped, environment))
 
     def _stations(self) -> list[Station]:
-        launch, made = self._launch(), []
+        launch = launch_of(self._job, self._main, self._options, bool(self._settings.get("cluster")))
+        made = []
         for number, role in stations(self._steps):
             step = self._steps[number]
             command = step[f"{role}_cmd"] or ()
@@ -272,7 +234,7 @@ class Runner:
         spooled = self._cleanup.enter_context(self._spool(self._job._stdin)) if "-" in paths else ""
         paths = [spooled if path == "-" else path for path in paths]
         dataset = steps.read(lines.LineBlocks(paths, lines.UnixLines, split=not self._steps[0]["mapper_raw"]))
-        for station in made:
+        for station in map(self._with_programs_checked, made):
             if station.role == "reducer":
                 reducers = self._number(self._steps[station.step], "mapreduce.job.reduces") or None
                 if station.takes_by:
@@ -284,10 +246,4 @@ class Runner:
         return dataset
 
 
-def _ship_argument(path: str, files: list[str]) -> str:
-    """Add a file argument to `files`, under a name that no other has. Gives the name."""
-    name, taken = luggage.name_of(path), set(map(luggage.name_of, files))
-    while name in taken and "#" not in path:
-        name = f"_{name}"
-    files.append(f"{path.partition('#')[0]}#{name}")
-    return name
+renamed.explain_on(Runner, renamed.ON_RUNNERS)

@@ -4,19 +4,16 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
-from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 from msgspec import Struct
 
+from mapfold.compat.mrjob.stand_in import stand_in_for_mrjob
 from mapfold.shipping.origins import is_library, is_users_module
 
 UNGUARDED = "__mrjob__"  # the main script's name where what it guards must not run
 _MAIN_NAMES = ("__main__", UNGUARDED)
-_MODULES = {"job": "job", "step": "step", "protocol": "protocol"}
-_MODULES |= dict.fromkeys(("cat", "compat", "conf", "parse", "py2", "util"), "conveniences")
 
 
 class Script(Struct, frozen=True):
@@ -36,19 +33,6 @@ class Session:
     # Takes mapfold's own flags out of the arguments, given the flags that the job defines.
     without_settings: Callable[[list[str], set[str]], list[str]] | None = None
     make_runner: Callable[[Any], Any] | None = None
-
-
-def stand_in_for_mrjob() -> None:
-    """For this process only. An installed mrjob is neither imported nor changed."""
-    if getattr(sys.modules.get("mrjob"), "__doc__", None) is __doc__:
-        return
-    package = sys.modules["mrjob"] = ModuleType("mrjob", __doc__)
-    vars(package).update(
-        __path__=[], __spec__=ModuleSpec("mrjob", None, is_package=True), __version__="0.7.4"
-    )
-    for name, ours in _MODULES.items():
-        module = sys.modules[f"mrjob.{name}"] = import_module(f"{__package__}.{ours}")
-        setattr(package, name, module)
 
 
 def users_modules(names: Iterable[str]) -> dict[str, ModuleType]:

@@ -12,6 +12,16 @@ if TYPE_CHECKING:
     from mapfold.compat.mrjob.on_hadoop import Sorting
 
 
+class Variable(Struct, frozen=True):
+    """One of a module's or a class's, as the driver had it."""
+
+    module: str
+    owner: str  # the class's qualified name, or "" for the module itself
+    name: str
+    pickled: bytes  # with an obstacle, only a digest to compare
+    obstacle: str  # why it cannot be copied, if so
+
+
 class Launch(Struct, frozen=True):
     """All that it takes to make the job again in a task."""
 
@@ -26,7 +36,8 @@ class Launch(Struct, frozen=True):
     sort_values: bool
     home: str  # the folder that the job started in
     modules: tuple[str, ...]  # the user's own that the script imports
-    stamps: tuple[Any, ...]  # of their files
+    fingerprint: str  # of their files, and the shipped ones
+    state: tuple[Variable, ...]  # what tasks take from the driver, after they have run the script
 
 
 class Station(Struct, frozen=True):
@@ -43,6 +54,12 @@ class Station(Struct, frozen=True):
     # Where Hadoop's properties order the keyed lines.
     takes_by: "Sorting | None" = None
     gives_by: "Sorting | None" = None
+    fingerprint: str = ""  # of what the command and the pre-filter may read
+
+    @property
+    def __name__(self) -> str:
+        """What `resume` calls it, when it has changed."""
+        return self.role
 
     def __call__(self, blocks: Iterator[Any], task: Any) -> Iterator[Any]:
         from mapfold.compat.mrjob.tasks import run_station

@@ -18,9 +18,17 @@ from mapfold.compat.mrjob.conveniences import is_compressed
 from mapfold.compat.mrjob.job import TaskSide
 from mapfold.compat.mrjob.process import Process
 from mapfold.compat.mrjob.protocol import TextValueProtocol, is_json
+from mapfold.compat.mrjob.renamed import explaining_imports
 from mapfold.compat.mrjob.station import Station
 from mapfold.compat.properties import as_environment
-from mapfold.compat.workplace import Reporter, environment, piece_of, task_variables, working_folder
+from mapfold.compat.workplace import (
+    Reporter,
+    environment,
+    piece_of,
+    refusing_side_files,
+    task_variables,
+    working_folder,
+)
 from mapfold.formats.filesource import contents, open_stored
 from mapfold.formats.lines import line_starts
 from mapfold.formats.paths import is_url
@@ -49,8 +57,8 @@ def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Ite
     elif station.takes == "keyed lines":
         blocks = (lines_of(row, len(row[0])) for chunk in blocks for row in rows_of(chunk))
     launch, reporter = station.launch, Reporter(task, label=station.counter_prefix)
-    variables = _variables(station, task)
-    with working_folder(task, launch.luggage) as folder:
+    with working_folder(task, launch.luggage) as folder, refusing_side_files(task) as side_files:
+        variables = side_files | _variables(station, task)
         program = partial(Program, folder=folder, environment=environment(variables), reporter=reporter)
         if station.pre_filter:
             words = "/bin/sh", "-c", station.pre_filter
@@ -58,7 +66,7 @@ def run_station(station: Station, blocks: Iterator[Any], task: BlockTask) -> Ite
         if station.command:
             blocks = piped(program(station.role, station.command), blocks, task, UnixLines)
         else:
-            blocks = _InPython(station, task, folder, variables, reporter).run(blocks)
+            blocks = _InPython(station, task, folder, variables).run(blocks)
         for block in blocks:
             if station.gives_by:
                 yield station.gives_by.keyed(block, combined=station.role == "combiner")
@@ -106,17 +114,15 @@ def _lines(block: bytes) -> list[bytes]:
 class _InPython:
     """As in mrjob, it runs the script anew, and has a job, a folder and variables to itself."""
 
-    def __init__(
-        self, station: Station, task: BlockTask, folder: str, variables: dict[str, str], reporter: Reporter
-    ) -> None:
+    def __init__(self, station: Station, task: BlockTask, folder: str, variables: dict[str, str]) -> None:
         self._station, self._task, self._folder = station, task, folder
         self._budget = Budget(task.site.memory)
         self._backlog = pairs.Backlog(self._budget.merge // 4, folder)
-        launch = station.launch
+        launch, reporter = station.launch, Reporter(task, label=station.counter_prefix)
         self._modules = script.Modules(launch.script, hidden=launch.modules)
         added = [*launch.py_files, *filter(None, launch.cmdenv.get("PYTHONPATH", "").split(os.pathsep))]
         path = [os.path.dirname(launch.script.path), folder, *map(partial(os.path.join, folder), added)]
-        self._process = Process(folder, path, launch.argv.copy(), variables)
+        self._process = Process(folder, path, launch.argv.copy(), variables, reporter)
         options = launch.file_options | {"args": [], "step_num": station.step, f"run_{station.role}": True}
         side = TaskSide(
             launch.arguments,
@@ -126,6 +132,10 @@ class _InPython:
         )
         with self._running():
             job_class = script.job_class_of(launch.script, self._modules.main, launch.home)
+            if launch.state:
+                from mapfold.compat.mrjob.script_state import restore
+
+                restore(launch.state)
             self._job = job_class.__new__(job_class)
             self._job._task_side = side
             self._job.__init__()
@@ -140,6 +150,7 @@ class _InPython:
             with (
                 self._process.turn(),
                 self._modules.listed(),
+                explaining_imports(),
                 self._task.activity.calling_user(self._task.step) as cursor,
             ):
                 yield cursor

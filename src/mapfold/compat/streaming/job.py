@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import structs
 
-from mapfold.compat import lines, luggage, steps
+from mapfold.compat import fingerprints, lines, luggage, programs, steps
 from mapfold.compat.properties import as_environment, whole_number
 from mapfold.compat.streaming.arguments import Arguments, command_words, input_patterns
 from mapfold.compat.streaming.configuration import Configuration, hadoop_class, unsupported
@@ -41,7 +41,7 @@ class StreamingJob:
             self._reducers = 0
         self._inputs, self._output = self._input_paths(), pin(_local(arguments.all("output")[0]), "-output")
         self.name = self._conf.text("mapreduce.job.name") or "streaming"
-        self.notes = [f"-cmdenv {entry}: as in Hadoop, a space ends the value" for entry in self._cut_short()]
+        self.notes = [f"-cmdenv {name}: as in Hadoop, a space ends the value" for name in self._cut_short()]
         self._compression = self._output_compression()
         self._dataset = self._steps()
         self._conf.account_for_the_rest()
@@ -106,8 +106,12 @@ class StreamingJob:
         return pin_all(map(_local, paths))
 
     def _cut_short(self) -> list[str]:
-        entries = self._arguments.all("cmdenv")
-        return [entry for entry in entries if any("=" not in word for word in entry.split(" ")[1:] if word)]
+        """Only the variables' names: a value may be a secret."""
+        return [
+            entry.partition("=")[0]
+            for entry in self._arguments.all("cmdenv")
+            if any("=" not in word for word in entry.split(" ")[1:] if word)
+        ]
 
     def _surroundings(self) -> Surroundings:
         arguments, conf = self._arguments, self._conf
@@ -161,16 +165,31 @@ class StreamingJob:
         settings = self._conf.text(
             f"mapreduce.{'reduce' if role == 'reducer' else 'map'}.env", self._conf.text("mapred.child.env")
         )
+        around = structs.replace(around, cmdenv=_variables(settings.split(",")) | around.cmdenv)
         return Step(
             role,
             command,
-            structs.replace(around, cmdenv=_variables(settings.split(",")) | around.cmdenv),
+            around,
             keys,
             self._conf.separator(f"stream.{side}.input.field.separator"),
             None if isinstance(command, str) else self._printed(side, is_last),
             written_with if is_last else None,
-            stamps=luggage.stamps(() if isinstance(command, str) else command),
         )
+
+    def _through(self, dataset: Dataset, step: Step) -> Dataset:
+        if not isinstance(step.command, str):
+            around, is_local = step.surroundings, not self._settings.get("cluster")
+            environment = (dict(os.environ) if is_local else {}) | around.variables | around.cmdenv
+            if is_local:  # a cluster's nodes have programs of their own
+                programs.check(
+                    step.role, step.command, around.folder, around.luggage, environment.get("PATH")
+                )
+            shipped = luggage.local_paths(around.luggage)
+            step = structs.replace(
+                step, fingerprint=fingerprints.of_command(step.command, shipped, environment)
+            )
+        kind: Any = "combine_blocks" if step.role == "combiner" else "blocks"
+        return steps.through(dataset, step, f"the {step.role}", kind)
 
     def _mapped(self, mapper: Step) -> Dataset:
         conf = self._conf
@@ -202,7 +221,7 @@ class StreamingJob:
             numbered=numbered,
         )
         mapper = structs.replace(mapper, read=read, joined_by=None if drops_key else mapper.joined_by)
-        return steps.through(steps.read(source), mapper, "the mapper")
+        return self._through(steps.read(source), mapper)
 
     def _steps(self) -> Dataset:
         around, keys = self._surroundings(), self._conf.keys(self._arguments.first("partitioner"))
@@ -214,10 +233,9 @@ class StreamingJob:
         if isinstance(combiner, tuple) and self._reducers > 1:
             keys = structs.replace(keys, pinned_among=self._reducers)
         if combiner != "identity":
-            step = self._step("combiner", combiner, around, keys)
-            dataset = steps.through(dataset, step, "the combiner", "combine_blocks")
+            dataset = self._through(dataset, self._step("combiner", combiner, around, keys))
         dataset = steps.shuffled(dataset, self._reducers, partitioner=keys)
-        return steps.through(dataset, self._step("reducer", reducer, around, keys), "the reducer")
+        return self._through(dataset, self._step("reducer", reducer, around, keys))
 
 
 def _variables(entries: list[str]) -> dict[str, str]:

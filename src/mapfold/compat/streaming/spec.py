@@ -52,7 +52,12 @@ class Step(Struct, frozen=True):
     printed: Cut | None  # None: each line that it prints is written as it is
     written_with: bytes | None  # between a key and its value in a part file; None before a shuffle
     read: Cut | None = None  # of a mapper's input lines, unless it gets them as they are
-    stamps: tuple[Any, ...] = ()  # of the files that the command names
+    fingerprint: str = ""  # of what the command may read
+
+    @property
+    def __name__(self) -> str:
+        """What `resume` calls it, when it has changed."""
+        return self.role
 
     def __call__(self, blocks: Iterator[Any], task: Any) -> Iterator[Any]:
         from mapfold.compat.streaming.tasks import run_step

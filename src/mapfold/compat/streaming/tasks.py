@@ -14,7 +14,13 @@ from mapfold.compat.lines import HadoopLines
 from mapfold.compat.streaming import aggregate
 from mapfold.compat.streaming.keyfields import field_partitions, hash_partitions, keys_in, sort_forms
 from mapfold.compat.streaming.spec import Cut, Keys, Step
-from mapfold.compat.workplace import Reporter, environment, task_variables, working_folder
+from mapfold.compat.workplace import (
+    Reporter,
+    environment,
+    refusing_side_files,
+    task_variables,
+    working_folder,
+)
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Column
 from mapfold.shuffle.groups import Groups
@@ -156,13 +162,13 @@ def _run_program(
     step: Step, blocks: Iterator[bytes], task: BlockTask, counts: bool = True
 ) -> Iterator[bytes]:
     around = step.surroundings
-    with working_folder(task, around.luggage) as folder:
+    with working_folder(task, around.luggage) as folder, refusing_side_files(task) as side_files:
         own = task_variables(task, step.role != "reducer", local_scheme="file:")
         program = Program(
             step.role,
             step.command,
             around.folder if around.folder and os.path.isdir(around.folder) else folder,
-            environment(around.variables, own, {"TMPDIR": folder}, around.cmdenv),
+            environment(around.variables, own, side_files, {"TMPDIR": folder}, around.cmdenv),
             Reporter(task, around.reporter_prefix, counts),
             range(1) if around.must_succeed else range(-255, 256),
         )

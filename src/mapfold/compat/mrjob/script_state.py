@@ -1,0 +1,154 @@
+"""Gives tasks what a script has set on a job's class, or in its modules, before it calls `make_runner()`.
+
+mrjob's default runner runs tasks in the script's own process, so they see all of that. Here a task runs only
+the script's top level, and then takes each variable that the job's code uses and that came out differently.
+"""
+
+import copyreg
+import inspect
+import io
+import os
+import pickle
+import random
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from enum import EnumType
+from functools import reduce
+from hashlib import sha256
+from importlib import import_module
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from typing import Any
+
+from mapfold.compat.mrjob.script import UNGUARDED
+from mapfold.compat.mrjob.station import Variable
+from mapfold.errors import DataError
+
+_ABSENT = object()
+_WRAPPED = ("__wrapped__", "fget", "func")
+
+
+def capture(job_class: type, users_modules: Collection[str]) -> tuple[Variable, ...]:
+    """The attributes of the job's class, and the variables that its methods reach."""
+    modules = {"__main__", *users_modules}
+    modules |= {
+        kind.__module__ for kind in job_class.__mro__[:-1] if not kind.__module__.startswith("mapfold.")
+    }
+    variables: dict[tuple[str, str, str], Variable] = {}
+    reached: list[Any] = [job_class]
+    seen: set[int] = set()
+    for code in reached:
+        if id(code) in seen or code.__module__ not in modules:
+            continue
+        seen.add(id(code))
+        reached += code.__bases__ if isinstance(code, type) else ()
+        for module, owner, name, value in _variables_of(code, modules):
+            if (module, owner, name) not in variables:
+                variables[module, owner, name] = Variable(module, owner, name, *_pickled(value, reached))
+    return tuple(variables[place] for place in sorted(variables))
+
+
+def restore(variables: tuple[Variable, ...]) -> None:
+    """In a task, once the script's top level has run."""
+    for variable in variables:
+        try:
+            owner = _find(variable.module, variable.owner)
+        except AttributeError:  # a class that only the driver has
+            continue
+        value = inspect.getattr_static(owner, variable.name, _ABSENT)
+        if value is not _ABSENT and _pickled(value, [])[0] == variable.pickled:
+            continue
+        if not (obstacle := variable.obstacle):
+            try:
+                setattr(owner, variable.name, pickle.loads(variable.pickled))
+            except Exception as error:
+                obstacle = str(error)
+        if obstacle and value is not _ABSENT:  # with no value, a task that uses it fails by itself
+            raise DataError(
+                f"{variable.owner or variable.module}.{variable.name} is not what the script's top level "
+                f"makes it, and cannot be copied to a task: {obstacle}. Make it in mapper_init or "
+                "reducer_init, or use -r local, where tasks see only what the top level sets"
+            )
+
+
+def _variables_of(code: Any, modules: set[str]) -> Iterator[tuple[str, str, str, Any]]:
+    """The module, class, name and value of each variable of a class, or each that a function may use."""
+    if isinstance(code, type):
+        for name, value in vars(code).items():
+            is_data = not name.startswith("__") and not isinstance(code, EnumType)
+            if is_data or isinstance(value, FunctionType):
+                yield code.__module__, code.__qualname__, name, value
+        return
+    names = set(_names_in(code.__code__))
+    scopes = [code.__globals__.get("__name__"), *(name for name in names if name in sys.modules)]
+    for module in scopes:  # its own, those that it imports, and those that it reaches through them
+        for name, value in vars(sys.modules[module]).items() if module in modules else ():
+            if name in names and not name.startswith("__"):
+                yield module, "", name, value
+                if isinstance(value, ModuleType) and value.__name__ not in scopes:
+                    scopes.append(value.__name__)
+
+
+def _names_in(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names_in(constant)
+
+
+def _find(module: str, qualified_name: str) -> Any:
+    return reduce(getattr, filter(None, qualified_name.split(".")), import_module(module))
+
+
+def _pickled(value: Any, reached: list[Any]) -> tuple[bytes, str]:
+    """A pickle; or a digest, and why it cannot be copied. Adds the code that it meets to `reached`."""
+    pickler = _Pickler(buffer := io.BytesIO(), reached)
+    try:
+        pickler.dump(value)
+    except Exception as error:
+        pickler.obstacle = str(error)
+    data = buffer.getvalue()
+    return sha256(data).digest() if pickler.obstacle else data, pickler.obstacle
+
+
+class _Pickler(pickle.Pickler):
+    """What cannot be copied is described instead, so that the rest can still be compared."""
+
+    def __init__(self, file: io.BytesIO, reached: list[Any]) -> None:
+        super().__init__(file, 4)
+        self._reached = reached
+        self.obstacle = ""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, type | FunctionType):
+            self._reached.append(value)
+            return self._code(value)
+        if isinstance(value, ModuleType):
+            return import_module, (value.__name__,)
+        if value is os.environ:
+            return _find, ("os", "environ")
+        if isinstance(value, staticmethod | classmethod):
+            return type(value), (value.__func__,)
+        if isinstance(value, BuiltinFunctionType) or type(value) in copyreg.dispatch_table:
+            return NotImplemented
+        # A decorator's object, such as a property or a cache, leads to a function.
+        wrapped = [inspect.getattr_static(value, name, None) and getattr(value, name) for name in _WRAPPED]
+        self._reached += (each for each in wrapped if isinstance(each, FunctionType))
+        # Copies of one generator would give each task the same numbers.
+        if not isinstance(value, random.Random) and not type(value).__module__.startswith("numpy.random"):
+            with suppress(Exception):
+                return value.__reduce_ex__(4)
+        return self._described(type(value).__name__, *wrapped)
+
+    def _described(self, what: str, *parts: Any) -> Any:
+        self.obstacle = f"it holds a {what}"
+        return tuple, ([what, *parts],)
+
+    def _code(self, code: Any) -> Any:
+        if "<" in code.__qualname__:  # a lambda, or made inside a function
+            cells = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
+            line = code.__code__.co_firstlineno if isinstance(code, FunctionType) else 0
+            return self._described(code.__qualname__, line, *cells)
+        if code.__module__ in ("__main__", UNGUARDED):  # the script has another name in a task
+            return _find, ("__main__", code.__qualname__)
+        return NotImplemented
