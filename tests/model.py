@@ -2,7 +2,9 @@
 
 import datetime as dt
 from collections import namedtuple
+from decimal import Decimal
 from pathlib import Path
+from uuid import UUID
 
 import numpy as np
 from hypothesis import strategies as st
@@ -16,7 +18,7 @@ def rank(key):
         key = key.item()
     if key is None:
         return (0,)
-    if isinstance(key, int | float):
+    if isinstance(key, int | float | Decimal):
         return (1, key) if key == key else (2,)
     if isinstance(key, str | bytes):
         return (3 if isinstance(key, str) else 4, key)
@@ -24,6 +26,10 @@ def rank(key):
         return (6 if key.tzinfo is None else 7, key)
     if isinstance(key, dt.date):
         return (5, key)
+    if isinstance(key, dt.time):
+        return (9 if key.tzinfo is None else 10, key)
+    if isinstance(key, dt.timedelta | UUID):
+        return (11 if isinstance(key, dt.timedelta) else 12, key)
     return (8, tuple(map(rank, key)))
 
 
@@ -54,6 +60,24 @@ _EDGES = [
     10**400,
     -(10**400),
 ]
+DECIMALS = [
+    Decimal(sign + digits)
+    for digits in [
+        *("0", "0E+5", "1.00", "0.5", "0.1", "0.10", "0.1000000000000000000001", "0.0999999999999999999999"),
+        *(
+            "1e-400",
+            "1.5e-400",
+            "1e-500",
+            "1e400",
+            f"{10**400}.5",
+            f"{2**53}.5",
+            f"{2**53 + 1}.5",
+            "Infinity",
+        ),
+        *(f"{2**53 + 1}", f"{2**53 + 1}.25", str(Decimal.from_float(0.1)), f"{10**30 - 1}.9"),
+    ]
+    for sign in "+-"
+]
 _ZONES = st.sampled_from(
     [None, dt.UTC, dt.timezone(dt.timedelta(hours=2)), dt.timezone(dt.timedelta(hours=2), "EET")]
 )
@@ -70,6 +94,11 @@ atoms = st.one_of(
     st.lists(st.sampled_from(_TRICKY), max_size=4).map("".join),
     st.text(max_size=20),
     st.lists(st.sampled_from(b"a\0\1\2\6\xff"), max_size=4).map(bytes),
+    st.decimals(allow_nan=False),
+    st.sampled_from(DECIMALS),
+    st.times(timezones=_ZONES),
+    st.timedeltas(),
+    st.uuids(),
     st.dates(),
     st.datetimes(dt.datetime(2, 1, 1), dt.datetime(9998, 1, 1), timezones=_ZONES),
     st.sampled_from(

@@ -40,7 +40,6 @@ def words(line):
         (lambda: mf.read([1]), "mf.Source"),
         (lambda: mf.Fold(0, max, max), "start must be a function"),
         (lambda: list(pairs), "stream"),
-        (lambda: mf.context(), "only inside"),
     ],
 )
 def test_a_wrong_call_names_its_remedy(call, message):

@@ -196,12 +196,6 @@ def test_a_filter_that_yields_does_not_keep_everything(report, lines):
     assert "flat_map" in report(lines.filter(lambda line: exhausted_generator(line)))
 
 
-@pytest.mark.parametrize("memory", ["64KB", "1GB"])
-def test_returning_the_values_is_refused_at_any_size(report, memory):
-    job = mf.items((0, n) for n in range(500)).reduce(lambda key, values: values)
-    assert "use `yield`" in report(job, memory=memory)
-
-
 class Unloadable:
     def __init__(self, line):
         self.line = line

@@ -4,6 +4,7 @@ import datetime as dt
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -152,6 +153,57 @@ def test_context_has_the_path_and_offset_until_a_reduce(settings, tmp_path, spli
     assert set(both.reduce(lambda key, values: [mf.context()[2:]]).collect(**settings)) == {(None, None)}
 
 
+@pytest.fixture
+def three_files(tmp_path):
+    """Each line is its own file's path."""
+    for name in "abc":
+        (tmp_path / name).write_text(f"{tmp_path / name}\n" * 3)
+    return mf.text(tmp_path)
+
+
+def located(line):
+    return line, *mf.context()[2:]
+
+
+def in_threads(lines):
+    with ThreadPoolExecutor(2) as pool:
+        yield from pool.map(located, lines)
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda lines: lines.batch(4).flat_map(list).map(located),
+        lambda lines: lines.batch(2).batch(2).flat_map(lambda pairs: map(located, sum(pairs, []))),  # noqa: RUF017
+        lambda lines: lines.map_partitions(sorted).map(located),
+        lambda lines: lines.map_partitions(lambda records: map(located, list(records))),
+        lambda lines: lines.map_partitions(in_threads),
+    ],
+)
+def test_context_names_no_other_record_after_a_step_that_reads_ahead(settings, three_files, step):
+    found = step(three_files).collect(split_size="1MB", **settings)
+    assert len(found) == 9
+    assert all(path in (line, None) and position is None for line, path, position in found)
+    alone = step(three_files).collect(split_size=len(found[0][0]) * 3 + 3, **settings)
+    assert [path for _, path, _ in alone] == [line for line, _, _ in alone]
+
+
+def test_context_is_exact_before_a_batch_and_while_map_partitions_reads(settings, three_files):
+    def twice(lines):
+        for line in lines:
+            yield located(line)
+            yield located(line)
+
+    expected = three_files.map(located).collect(**settings)
+    assert [line == path for line, path, _ in expected] == [True] * 9
+    assert three_files.map(located).batch(4).flat_map(list).collect(split_size="1MB", **settings) == expected
+    assert three_files.map_partitions(twice).collect(split_size="1MB", **settings)[1::2] == expected
+
+
+def test_context_is_empty_outside_a_job():
+    assert mf.context()._asdict() == {"task": 0, "attempt": 0, "path": None, "position": None}
+
+
 def test_a_dataset_used_twice_is_computed_once(settings, tmp_path):
     def counted(n):
         mf.increment("calls")
@@ -217,7 +269,6 @@ def test_nothing_in_gives_a_valid_empty_output(settings, tmp_path):
         tmp_path / "out", **settings
     )
     assert sorted(os.listdir(tmp_path / "out")) == [
-        ".mapfold",
         "_SUCCESS",
         "part-r-00000",
         "part-r-00001",

@@ -6,7 +6,8 @@ import pytest
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Nones
 from mapfold.shuffle.groups import Groups
-from mapfold.shuffle.keys import form_of, key_column
+from mapfold.shuffle.keyform import form_of
+from mapfold.shuffle.keys import key_column
 from mapfold.shuffle.merge import Merge
 from mapfold.shuffle.runfile import RunWriter, read_local
 from mapfold.shuffle.spill import MapBuffer

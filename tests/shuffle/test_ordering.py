@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from mapfold.shuffle.hashing import hashes
-from mapfold.shuffle.keys import form_of, key_column
+from mapfold.shuffle.keyform import form_of
+from mapfold.shuffle.keys import key_column
 from mapfold.shuffle.ordering import Grouping, sort_keys
 from mapfold.shuffle.radix import sort_integers, sort_strings
 from mapfold.shuffle.strings import Strings

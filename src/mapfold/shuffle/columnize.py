@@ -12,8 +12,6 @@ import numpy as np
 
 from mapfold.shipping import dump_value
 from mapfold.shuffle.columns import (
-    BYTES_TAG,
-    STR_TAG,
     UTC_EPOCH,
     Blobs,
     Column,
@@ -24,6 +22,7 @@ from mapfold.shuffle.columns import (
     concat,
 )
 from mapfold.shuffle.flattening import Flattened, named_tuples
+from mapfold.shuffle.keyform import BYTES_TAG, STR_TAG, is_named_tuple_key
 from mapfold.shuffle.snapshots import Snapshot, is_plain_tuple
 from mapfold.shuffle.strings import Strings, narrowed
 
@@ -56,7 +55,8 @@ def columnize(items: list[Any], pickle_key: Pickler | None, depth: int = 0) -> C
     elif kind is Snapshot and pickle_key is None:
         column = Blobs(Strings.of(items), "pickle")
     elif (is_plain_tuple(kind) or issubclass(kind, Flattened)) and depth < _DEEPEST:
-        column = _tuples(items, pickle_key, depth)
+        if pickle_key is None or kind is tuple or is_named_tuple_key(kind):
+            column = _tuples(items, pickle_key, depth)
     elif issubclass(kind, np.generic) and _is_plain_number(kind):
         column = Numbers(np.array(items, kind), "numpy")
     return column or Blobs(Strings.of([(pickle_key or dump_value)(item) for item in items]), "pickle")

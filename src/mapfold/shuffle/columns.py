@@ -11,12 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mapfold.shuffle.flattening import rebuild
+from mapfold.shuffle.keyform import STR_TAG
 from mapfold.shuffle.snapshots import unpickled
 from mapfold.shuffle.strings import Ints, Strings, offsets_of
 
-# A str or bytes is stored after its tag in the key form, so that such a column is its own form.
-STR_TAG = b"\x05"
-BYTES_TAG = b"\x06"
 UTC_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -150,7 +148,10 @@ class Nones(Column):
 
 
 class Blobs(Column):
-    """Values of any length. `kind` is "str", "bytes", or "pickle" for all that no other column holds."""
+    """Values of any length. `kind` is "str", "bytes", or "pickle" for all that no other column holds.
+
+    A str or bytes is stored after its tag in the key form, so that such a column is its own form.
+    """
 
     kind: str
 

@@ -1,17 +1,31 @@
 """Keys, each with its values: what the map buffer holds, a run stores, and a reducer is fed from."""
 
 import marshal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
+from operator import methodcaller
 
 import numpy as np
 
-from mapfold.shuffle.columns import Column, concat, unpack
+from mapfold.shuffle.columns import Column, Mixed, Tuples, concat, unpack
 from mapfold.shuffle.ordering import Grouping
 from mapfold.shuffle.strings import Ints, narrowed, offsets_of
 
 # What a row weighs beyond its own bytes: the indexes that sorting it takes.
 ROW_OVERHEAD = 28
+OBJECT_OVERHEAD = 32  # and what a value weighs, as a Python object, beyond `object_bytes`
+_SHORT_KEY = 128
+_ROW_BYTES = methodcaller("row_bytes")
+
+
+def object_bytes(column: Column, expansion: int) -> Ints | int:
+    """Like `row_bytes`, but within a small factor of the rows' size as Python objects."""
+    if isinstance(column, Tuples):
+        return sum(object_bytes(field, expansion) + 8 for field in column.fields)
+    if isinstance(column, Mixed):
+        sizes = [np.broadcast_to(object_bytes(member, expansion), len(member)) for member in column.members]
+        return np.concatenate(sizes).take(column.places)
+    return column.row_bytes() * expansion if column.kind == "pickle" else column.row_bytes()
 
 
 def expand(starts: Ints, sizes: Ints) -> Ints:
@@ -42,7 +56,10 @@ class Groups:
         return np.ones(len(self), np.int64) if self.starts is None else self.starts[1:] - self.starts[:-1]
 
     def weight(self) -> int:
-        return self.keys.nbytes() + self.values.nbytes() + ROW_OVERHEAD * len(self.values)
+        """Long keys count twice over, since sorting may copy them several times."""
+        keys = self.keys.nbytes()
+        long = max(keys - _SHORT_KEY * len(self), 0)
+        return keys + long + self.values.nbytes() + ROW_OVERHEAD * len(self.values)
 
     def slice(self, start: int, stop: int) -> "Groups":
         if start == 0 and stop == len(self):
@@ -65,11 +82,13 @@ class Groups:
         starts[0], starts[-1] = 0, stop - start
         return Groups(self.keys.slice(first, last), self.values.slice(start, stop), starts)
 
-    def running_weight(self, overhead: int = ROW_OVERHEAD) -> Ints:
+    def running_weight(
+        self, overhead: int = ROW_OVERHEAD, size_of: Callable[[Column], Ints | int] = _ROW_BYTES
+    ) -> Ints:
         """The weight of all before each value, then of the whole. A key counts with its first value."""
         weights = np.full(len(self.values), overhead, np.int64)
-        weights += self.values.row_bytes()
-        weights[slice(None) if self.starts is None else self.starts[:-1]] += self.keys.row_bytes()
+        weights += size_of(self.values)
+        weights[slice(None) if self.starts is None else self.starts[:-1]] += size_of(self.keys)
         return offsets_of(weights)
 
     def take(self, rows: Ints) -> "Groups":

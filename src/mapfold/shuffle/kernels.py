@@ -10,6 +10,11 @@ from mapfold.shuffle.strings import Ints, narrowed
 _UFUNCS = {"sum": np.add, "len": np.add, "min": np.minimum, "max": np.maximum}
 
 
+def holds_integers(values: Column) -> bool:
+    """Whether they are all Python's own `int` or `bool`."""
+    return isinstance(values, Numbers) and values.style == "python" and values.array.dtype.kind in "iub"
+
+
 def _operands(fold: str, values: Column) -> Ints | None:
     if not isinstance(values, Numbers) or values.style != "python":
         return None

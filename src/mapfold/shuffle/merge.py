@@ -6,9 +6,10 @@ for each spill, waits for the next batch. Where even that is too much, neighbour
 first. Equal keys stay in the order of their spills, which is input order.
 """
 
+import heapq
 import os
 from bisect import bisect_left, bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence, Set
 from functools import partial
 from itertools import groupby
 from typing import NamedTuple
@@ -19,10 +20,21 @@ from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.keys import form_at
 from mapfold.shuffle.ordering import Grouping, sort_keys
-from mapfold.shuffle.runfile import BlockRef, RangeReader, RunWriter, read_blocks, read_indexes, read_local
+from mapfold.shuffle.runfile import (
+    BlockRef,
+    RangeReader,
+    Role,
+    RunWriter,
+    each_index,
+    floor_of,
+    read_blocks,
+    read_indexes,
+    read_local,
+)
 from mapfold.shuffle.spill import BlockWriter
+from mapfold.shuffle.sums import has_counts_to_expand, marked_as_counts, roles_to_read
 
-_INDEXES_AT_ONCE = 1024  # on a cluster, each batch costs two round trips
+_VALUES = frozenset({Role.RECORDS, Role.NON_INTEGERS, Role.COUNTS, Role.SUMS, Role.TERMS})
 
 
 class _Spill(NamedTuple):
@@ -47,14 +59,17 @@ class Merge:
         self._grouped, self._reverse = grouped, reverse
         self._low, self._high = bounds
         self._own_runs: set[RunRef] = set()
+        self.marks_counts = False  # known by the first chunk
         self.records_read = 0
         self.bytes_read = 0
         self.records_spilled = 0
 
-    def chunks(self, runs: Sequence[RunRef], partition: int) -> Iterator[Groups]:
+    def chunks(
+        self, runs: Sequence[RunRef], partition: int, roles: Set[Role] = _VALUES
+    ) -> Generator[Groups, None, None]:
         """Sorted chunks. A key's values may go on in the next chunk."""
         try:
-            spills = self._spills(runs, partition)
+            spills = self._spills(runs, partition, roles)
             while len(batches := self._mergeable(spills)) > 1:
                 spills = [spill for batch in batches if (spill := self._merge_on_disk(batch)).blocks]
             yield from self._merged(spills, last_pass=True)
@@ -62,21 +77,21 @@ class Merge:
             for run in self._own_runs:
                 os.remove(run.path)
 
-    def _spills(self, runs: Sequence[RunRef], partition: int) -> list[_Spill]:
+    def _spills(self, runs: Sequence[RunRef], partition: int, roles: Set[Role]) -> list[_Spill]:
         spills = []
-        for first in range(0, len(runs), _INDEXES_AT_ONCE):
-            indexes = read_indexes(self._read, runs[first : first + _INDEXES_AT_ONCE], partition)
-            for task, index in enumerate(indexes, first):
-                for _, of_spill in groupby(index, lambda block: block.spill):
-                    if blocks := self._within_bounds(task, list(of_spill)):
-                        spills.append(_Spill(runs[task], task, blocks))
+        for task, index in enumerate(each_index(self._read, runs, partition)):
+            for (_, role), of_spill in groupby(index, lambda block: (block.spill, block.role)):
+                if role in roles and (blocks := self._within_bounds(runs[task], task, list(of_spill))):
+                    spills.append(_Spill(runs[task], task, blocks))
             self._moved(0.0)
-        return spills
+        present = {Role(spill.blocks[0].role) for spill in spills}
+        self.marks_counts, wanted = has_counts_to_expand(present), roles_to_read(present)
+        return [spill for spill in spills if spill.blocks[0].role in wanted]
 
-    def _within_bounds(self, task: int, blocks: list[BlockRef]) -> list[BlockRef]:
+    def _within_bounds(self, run: RunRef, task: int, blocks: list[BlockRef]) -> list[BlockRef]:
         def start(block: BlockRef) -> Bound:
             # A floor may be below the block's first key, so only an exact match can order by row.
-            return block.floor, task, block.spill, block.row
+            return floor_of(self._read, run, block), task, block.spill, block.row
 
         first = max(bisect_left(blocks, self._low, key=start) - 1, 0) if self._low else 0
         return blocks[first : bisect_left(blocks, self._high, key=start) if self._high else len(blocks)]
@@ -109,22 +124,26 @@ class Merge:
             os.remove(used.path)
         return _Spill(run, None, read_indexes(read_local, [run])[0])
 
+    def _floors(self, number: int, spill: _Spill) -> Iterator[tuple[bytes, int, BlockRef]]:
+        return ((floor_of(self._read, spill.run, block), number, block) for block in spill.blocks)
+
     def _merged(self, spills: list[_Spill], last_pass: bool) -> Iterator[Groups]:
-        queue = sorted(
-            (block.floor, number, block) for number, spill in enumerate(spills) for block in spill.blocks
-        )
+        queue = heapq.merge(*[self._floors(number, spill) for number, spill in enumerate(spills)])
         waiting: list[list[Groups]] = [[] for _ in spills]
-        loaded = 0
-        while loaded < len(queue):
-            first, weight = loaded, 0
+        loaded, total = 0, sum(len(spill.blocks) for spill in spills)
+        upcoming = next(queue, None)
+        while upcoming:
             held = sum(blocks[0].weight() for blocks in waiting if blocks)
             room = self._budget.merge - min(held, self._budget.merge) // 2
-            while loaded < len(queue) and (loaded == first or weight < room):
-                weight += queue[loaded][2].weight
-                loaded += 1
-            self._load(spills, sorted((number, block) for _, number, block in queue[first:loaded]), waiting)
-            ready = self._take_ready(waiting, queue[loaded][:2] if loaded < len(queue) else None)
-            self._moved(first / len(queue) if last_pass else 0.0)
+            wanted: list[tuple[int, BlockRef]] = []
+            while upcoming and (not wanted or room > 0):
+                wanted.append(upcoming[1:])
+                room -= upcoming[2].weight
+                upcoming = next(queue, None)
+            self._load(spills, sorted(wanted), waiting)
+            ready = self._take_ready(waiting, upcoming[:2] if upcoming else None)
+            self._moved(loaded / total if last_pass else 0.0)
+            loaded += len(wanted)
             if ready:
                 yield self._sorted(ready, already=len(spills) == 1 and not self._grouped)
 
@@ -145,7 +164,8 @@ class Merge:
                 self.bytes_read += block.length * (stop - start) // len(groups)
                 groups = groups.slice(start, stop)
                 self.records_read += len(groups.values)
-            waiting[number].append(groups)
+            counts = self.marks_counts and block.role == Role.COUNTS
+            waiting[number].append(marked_as_counts(groups) if counts else groups)
 
     def _rows_before(self, bound: Bound, groups: Groups, task: int, block: BlockRef) -> int:
         form, *origin, row = bound

@@ -84,7 +84,7 @@ def sort_strings(strings: Strings, runs: Ints | None = None) -> Sorted:
         runs = np.cumsum(differs.take(tied), dtype=np.uint64)
     if len(slots):
         rows = order.take(slots)
-        moves, new_key[slots] = sort_integers(_ranks_by_comparing(strings.take(rows)), runs)
+        moves, new_key[slots] = sort_integers(_ranks_by_comparing(strings, rows), runs)
         order[slots.copy()] = rows.take(moves)
     return order, new_key
 
@@ -125,6 +125,10 @@ def ranks_of(order: Ints) -> Ints:
     return ranks
 
 
-def _ranks_by_comparing(strings: Strings) -> Ints:
-    distinct, places = strings.distinct()
+def _ranks_by_comparing(strings: Strings, rows: Ints) -> Ints:
+    if len(rows) <= FEW:  # they may be very long, so each is copied just once
+        items = [strings[row] for row in rows.tolist()]
+        ranks = {item: rank for rank, item in enumerate(sorted(set(items)))}
+        return np.array([ranks[item] for item in items])
+    distinct, places = strings.take(rows).distinct()
     return ranks_of(distinct.sorted_order()).take(places)

@@ -10,6 +10,7 @@ import os
 import struct
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from enum import IntEnum
 from itertools import groupby
 from types import ModuleType
 from typing import Any, NamedTuple, Self
@@ -23,6 +24,22 @@ Range = tuple[RunRef, int, int]
 RangeReader = Callable[[Sequence[Range]], list[bytes]]
 
 _DIRECTORY_ENTRY = struct.Struct("<QQI")
+_INDEXES_AT_ONCE = 1024  # on a cluster, each batch costs two round trips
+_LONGEST_FLOOR = 256  # a longer one stays out of the index, which a reader holds whole
+
+
+class Role(IntEnum):
+    """What a block holds."""
+
+    RECORDS = 0
+    # For `aggregate(sum)`: see `sums`.
+    NON_INTEGERS = 1
+    COUNTS = 2
+    SUMS = 3
+    TERMS = 4
+    # For the checks in `split_keys`.
+    CHOSEN_PARTS = 5
+    TIME_UNITS = 6
 
 
 class RunLost(MapfoldError):
@@ -41,9 +58,10 @@ class BlockRef(NamedTuple):
     checksum: int
     compressed: bool
     spill: int  # a map task's spills are each sorted, and are numbered in input order
-    floor: bytes  # no key form in the block is below it, and none in the block before is above it
+    floor: bytes | tuple[int, int, int]  # see `floor_of`
     row: int  # of its first value, within the spill
     weight: int  # in memory
+    role: int
 
 
 def _zstd() -> ModuleType:
@@ -83,13 +101,17 @@ class RunWriter:
         floor: bytes = b"",
         row: int = 0,
         weight: int = 0,
+        role: Role = Role.RECORDS,
     ) -> None:
         weight = weight or len(block)
         packed = _zstd().compress(block, 1) if self._compress else block
         compressed = len(packed) < len(block)
         place = self._write(packed if compressed else block)
-        self._indexes.setdefault(partition, []).append((*place, compressed, spill, floor, row, weight))
-        self.sizes[partition] = self.sizes.get(partition, 0) + weight
+        stored_floor = floor if len(floor) <= _LONGEST_FLOOR else self._write(floor)
+        entry = (*place, compressed, spill, stored_floor, row, weight, int(role))
+        self._indexes.setdefault(partition, []).append(entry)
+        if role not in (Role.TERMS, Role.CHOSEN_PARTS, Role.TIME_UNITS):
+            self.sizes[partition] = self.sizes.get(partition, 0) + weight
 
     def _write(self, data: bytes) -> tuple[int, int, int]:
         self._file.write(data)
@@ -145,6 +167,17 @@ def read_indexes(read: RangeReader, runs: Sequence[RunRef], partition: int = 0) 
             raise RunLost(run, "it has been cut short")
         wanted.append((run, *_DIRECTORY_ENTRY.unpack(entry)))
     return [list(map(BlockRef._make, marshal.loads(index))) for index in _read_checked(read, wanted)]
+
+
+def each_index(read: RangeReader, runs: Sequence[RunRef], partition: int) -> Iterator[list[BlockRef]]:
+    """`read_indexes`, for any number of runs."""
+    for first in range(0, len(runs), _INDEXES_AT_ONCE):
+        yield from read_indexes(read, runs[first : first + _INDEXES_AT_ONCE], partition)
+
+
+def floor_of(read: RangeReader, run: RunRef, block: BlockRef) -> bytes:
+    """No key form in the block is below its floor, and none in the block before is above it."""
+    return block.floor if isinstance(block.floor, bytes) else _read_checked(read, [(run, *block.floor)])[0]
 
 
 def read_blocks(read: RangeReader, blocks: Sequence[tuple[RunRef, BlockRef]]) -> Iterator[bytes]:

@@ -1,12 +1,15 @@
 """Fixes a value as it is at the `yield`: what could change later is pickled at once."""
 
 import pickle
+import sys
 from collections.abc import Iterable
 from datetime import date, datetime
+from operator import is_not
 from typing import Any
 
 from mapfold.errors import DataError
 from mapfold.shipping import dump_value
+from mapfold.shuffle.views import VIEWS
 
 # A user's own bytearray can change, so it is always pickled: any that the engine meets later is a snapshot.
 Snapshot = bytearray
@@ -38,16 +41,36 @@ def cannot_change(value: Any) -> bool:
     return False
 
 
+def without_views(value: Any) -> Any:
+    """With a reducer's `values` as a plain tuple, also where they are a field of a tuple."""
+    kind = type(value)
+    if kind in VIEWS:
+        return tuple(value)
+    if not isinstance(value, tuple):
+        return value
+    fields = [field if type(field) in ATOMS else without_views(field) for field in value]
+    return tuple.__new__(kind, fields) if any(map(is_not, fields, value)) and is_plain_tuple(kind) else value
+
+
 def freeze(value: Any) -> Any:
     """The value itself, or its `Snapshot`."""
     try:
-        if type(value) in _CONTAINERS or not cannot_change(value):
+        if type(value) in _CONTAINERS:
             return Snapshot(dump_value(value))
+        if not cannot_change(value):
+            plain = without_views(value)
+            return plain if plain is not value and cannot_change(plain) else Snapshot(dump_value(plain))
     except RecursionError:
         raise DataError("a value is nested too deeply to be pickled") from None
     except (TypeError, AttributeError, pickle.PicklingError) as error:
         raise DataError(f"a value cannot be pickled: {error}") from None
     return value
+
+
+def size_of(frozen: Any) -> int:
+    """About how many bytes a frozen value or a flat dict takes, were none of its parts shared."""
+    parts = frozen if isinstance(frozen, tuple) else frozen.values() if type(frozen) is dict else None
+    return sys.getsizeof(frozen) if parts is None else sum(map(size_of, parts), 56)
 
 
 def unpickled(snapshots: Iterable[bytes | bytearray]) -> list[Any]:
@@ -65,7 +88,14 @@ def private_copy(value: Any) -> Any:
     if is_flat_dict(value):
         return value.copy()
     frozen = freeze(value)
-    return unpickled([frozen])[0] if type(frozen) is Snapshot else value
+    return unpickled([frozen])[0] if type(frozen) is Snapshot else frozen
+
+
+def copy_if_possible(record: Any) -> Any:
+    try:
+        return private_copy(record)
+    except DataError:  # within a task, a record need not be picklable
+        return record
 
 
 def thaw(frozen: list[Any]) -> list[Any]:

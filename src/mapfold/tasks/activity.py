@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from time import perf_counter
 from typing import Any, NamedTuple
 
-from mapfold.errors import DataError, MapfoldError
+from mapfold.errors import DataError
 from mapfold.protocol import Attempt, Place, Skipped
 from mapfold.tasks.cursor import Batch, Cursor
 
@@ -27,6 +27,7 @@ class Failure(NamedTuple):
     error: BaseException
     place: Place | None
     in_user_code: bool
+    record: Any = None  # the record, or the key, at an exact place
 
 
 class _NotingCursor(Cursor):
@@ -63,9 +64,11 @@ class Activity:
         self.user_seconds = 0.0
         self._since = 0.0
 
-    def blame(self, error: BaseException, place: Place | None, in_user_code: bool = False) -> None:
+    def blame(
+        self, error: BaseException, place: Place | None, in_user_code: bool = False, record: Any = None
+    ) -> None:
         """The first failure stands, even if user code further out catches the exception."""
-        self.failure = self.failure or Failure(error, place, in_user_code)
+        self.failure = self.failure or Failure(error, place, in_user_code, record)
 
     def advance(self, fraction: float = 0.0) -> None:
         self.moved = True
@@ -88,7 +91,7 @@ class Activity:
         try:
             yield self.cursor
         except BaseException as error:
-            self.blame(error, self.cursor.place(), in_user_code=True)
+            self.blame(error, self.cursor.place(), in_user_code=True, record=self.cursor.record())
             raise
         finally:
             self.cursor, self.counters, self.undo = outer[:3]
@@ -138,10 +141,12 @@ def increment(name: str, n: int = 1) -> None:
 
 
 def context() -> Context:
-    """The running task's number and attempt, and the current record's path and position."""
+    """The running task's number and attempt, and the current record's path and position.
+
+    Outside a job, as in a unit test, they are 0, 0, None and None.
+    """
     activity = _of_thread.get() or (_running[-1] if _running else None)
     if activity is None:
-        raise MapfoldError("mf.context() works only inside a function that a job is running")
-    batch, index = activity.cursor.batch, activity.cursor.index()
-    position = batch.position(index) if index >= 0 else None
-    return Context(activity.attempt.task.index, activity.attempt.number, batch.path, position)
+        return Context(0, 0, None, None)
+    path, position = activity.cursor.origin(from_other_thread=_of_thread.get() is None)
+    return Context(activity.attempt.task.index, activity.attempt.number, path, position)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 from mapfold.errors import DataError
 from mapfold.formats.base import LineSink
 from mapfold.plan import (
+    Aggregate,
     FromShuffle,
     FromSplit,
     JobSpec,
@@ -25,7 +26,7 @@ from mapfold.plan import (
 from mapfold.protocol import InputLost, Output, Raised, Succeeded
 from mapfold.shipping import begin_job, load
 from mapfold.shuffle.budget import Budget
-from mapfold.shuffle.heap import keep_freed_memory
+from mapfold.shuffle.heap import MemoryWatch, keep_freed_memory
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.tasks.activity import Activity, current
 from mapfold.tasks.checksum import checksum_of
@@ -57,14 +58,19 @@ def preload() -> None:
 
 def run_attempt(job: JobSpec, task: TaskSpec, site: Site) -> Succeeded | Raised | InputLost:
     stage = job.stages[task.launch.attempt.task.stage]
-    reduces = isinstance(stage.input, FromShuffle) and isinstance(stage.input.exchange.action, Reduce)
+    reduces = isinstance(stage.input, FromShuffle) and _has_reducer(stage.input)
     activity = Activity(task.launch.attempt, stage.input.step if reduces else stage.step)  # type: ignore[union-attr]
-    with current(activity), Pulse(activity, site, job.timeout) as pulse, _rare_collections():
+    with (
+        current(activity),
+        closing(MemoryWatch(Budget(site.memory).swell)) as memory,
+        Pulse(activity, site, memory, job.timeout) as pulse,
+        _rare_collections(),
+    ):
         try:
             begin_job(job.shipments)
             if not job.debugging:  # else this is the user's own process
                 keep_freed_memory(site.memory // 4)
-            return Succeeded(task.launch.attempt, _Attempt(job, task, site, activity, pulse).run())
+            return Succeeded(task.launch.attempt, _Attempt(job, task, site, activity, pulse, memory).run())
         except KeyboardInterrupt:
             if job.debugging:
                 raise
@@ -72,6 +78,12 @@ def run_attempt(job: JobSpec, task: TaskSpec, site: Site) -> Succeeded | Raised 
         except BaseException as error:
             activity.blame(error, activity.cursor.vicinity(), in_user_code=not activity.in_engine)
     return ending_of(activity, site.folder)
+
+
+def _has_reducer(source: FromShuffle) -> bool:
+    """Whether the user's own code makes records of the groups: a reducer, or a `Fold`."""
+    action = source.exchange.action
+    return isinstance(action, Reduce) or (isinstance(action, Aggregate) and not isinstance(action.fold, str))
 
 
 @contextmanager
@@ -102,10 +114,12 @@ def _steps_of(stage: Stage) -> Iterator[Call | Barrier]:
 
 
 class _Attempt:
-    def __init__(self, job: JobSpec, task: TaskSpec, site: Site, activity: Activity, pulse: Pulse) -> None:
+    def __init__(
+        self, job: JobSpec, task: TaskSpec, site: Site, activity: Activity, pulse: Pulse, memory: MemoryWatch
+    ) -> None:
         self._job, self._task, self._site, self._activity, self._pulse = job, task, site, activity, pulse
         self._stage = job.stages[task.launch.attempt.task.stage]
-        self._budget = Budget(site.memory)
+        self._budget, self._memory = Budget(site.memory), memory
         self._run_numbers = count()
         self._reduce_side: ReduceSide | None = None
         self._in_blocks = any(transform.kind.endswith("blocks") for transform in self._stage.transforms)
@@ -156,11 +170,11 @@ class _Attempt:
         exchange, step = output.exchange, self._stage.step
         with self._new_run(1 if exchange.ordered else exchange.reducers or 1) as run:
             outlet, calls = shuffle_outlet(
-                output, step, run, self._job, self._activity, self._budget, self._site.folder
+                output, step, run, self._job, self._activity, self._budget, self._memory, self._site.folder
             )
             self._steps += calls
             self._pump(outlet)
-            outlet.buffer.spill()
+            outlet.buffer.finish()
             self._activity.own_counters[step]["spilled_records"] += outlet.buffer.records_written
             heaviest = heapq.nlargest(
                 0 if exchange.ordered else _HEAVIEST_PARTITIONS, run.sizes.items(), lambda size: size[1]
@@ -178,15 +192,14 @@ class _Attempt:
         from mapfold.formats.sinks import open_part, part_size
 
         sink, part = load(output.sink), self._task.part
-        after_shuffle = isinstance(self._stage.input, FromShuffle)
         if not part:
             with self._new_run() as run:
-                records = self._pump(PartOutlet(sink, run.add, self._budget.objects, after_shuffle))
+                records = self._pump(PartOutlet(sink, run.add, self._budget.objects))
                 return {"run": run.finish(), "records": records, "bytes": run.size}
         try:
             with open_part(part, output.compression, self._site.folder) as file:
                 if isinstance(sink, LineSink):
-                    records = self._pump(PartOutlet(sink, file.write, self._budget.objects, after_shuffle))
+                    records = self._pump(PartOutlet(sink, file.write, self._budget.objects))
                 else:
                     records = self._pump(None, lambda feed: sink.write(feed, file))
         except OSError as error:
@@ -214,9 +227,12 @@ class _Attempt:
                 activity,
                 self._task.launch,
                 self._site.note,
+                self._memory,
                 may_inline=not job.debugging,
                 later_step=self._stage.step,
             )
+            if outlet:
+                outlet.records_per_check = self._budget.records_per_check
             self._pulse.outlet = outlet
             activity.switch(in_engine=False)
             if outlet:
@@ -247,8 +263,11 @@ class _Attempt:
         from mapfold.tasks.reduce_side import ReduceSide
 
         self._reduce_side = ReduceSide(source, task, self._site, activity, self._new_run)
-        if isinstance(source.exchange.action, Reduce):
-            self._steps.insert(0, Call("reduce", load(source.exchange.action.function)))
+        # `take` may stop after the first reducer of a stage, unless another shuffle needs them all.
+        taking = any(isinstance(stage.output, ToRecords) and stage.output.limit for stage in self._job.stages)
+        self._reduce_side.check_keys(all_run=not taking or isinstance(self._stage.output, ToShuffle))
+        if _has_reducer(source):
+            self._steps.insert(0, Call("reduce", self._reduce_side.reducer()))
         elif outlet and not self._steps:
             self._reduce_side.offer = outlet.take_column
         return self._reduce_side.batches()  # type: ignore[return-value]
@@ -258,7 +277,7 @@ class _Attempt:
         counters = activity.own_counters[stage.step]
         if isinstance(stage.input, FromShuffle):
             reducer = activity.own_counters[stage.input.step]
-            if isinstance(stage.input.exchange.action, Reduce):
+            if _has_reducer(stage.input):
                 reducer["reduce_output_records"] = records if self._reduced is None else self._reduced
             read = reducer["reduce_output_records"]
         else:

@@ -156,6 +156,9 @@ class BlockOutlet(ShuffleOutlet):
     def code(self, shape: Shape) -> list[str]:
         return [f"_mf_lane0.append({source_of(shape)})", "_mf_flush()"]
 
+    def make_room(self) -> bool:
+        return False
+
     def take(self) -> int:
         for block in self.lanes[0]:
             self.buffer.add(block)

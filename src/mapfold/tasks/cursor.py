@@ -26,6 +26,9 @@ class Batch(Struct):
             self.positions = self.positions()
         return None if self.positions is None else self.positions[index]
 
+    def record(self, index: int) -> Any:
+        return self.items[index] if 0 <= index < len(self.items) else None
+
     def place(self, index: int) -> Place:
         if not 0 <= index < len(self.items):
             return Place(path=self.path, exact=False)
@@ -39,9 +42,14 @@ class Cursor:
     def __init__(self) -> None:
         self.batch = Batch([])
         self._items: Iterator[Any] = iter(())
+        self.reads_ahead = False  # the task has a `batch` or `map_partitions`
+        self.detached = False  # the code that is running may be working on any record read so far
+        self._started = self._several_files = False
 
     def enter(self, batch: Batch) -> Iterator[Any]:
         """The batch's records, or its (key, values) pairs."""
+        self._several_files |= self._started and batch.path != self.batch.path
+        self._started = True
         self.batch, self._items = batch, iter(() if batch.live else batch.items)
         if batch.groups is not None:
             return zip(self._items, batch.groups, strict=False)
@@ -52,6 +60,24 @@ class Cursor:
 
     def ordinal(self) -> int:
         return (self.batch.ordinal or 0) + self.index()
+
+    def origin(self, from_other_thread: bool) -> tuple[str | None, int | None]:
+        """The path and position of the record that user code is working on, as far as they are certain."""
+        if self.detached or (self.reads_ahead and from_other_thread):
+            return None if self._several_files else self.batch.path, None
+        index = self.index()
+        return self.batch.path, self.batch.position(index) if index >= 0 else None
+
+    def detaching(self, records: Iterable[Any]) -> Iterator[Any]:
+        """Passes on the output of a step that reads ahead. The cursor is detached while later steps run."""
+        for record in records:
+            was, self.detached = self.detached, True
+            yield record
+            self.detached = was
+        self.detached = True
+
+    def record(self) -> Any:
+        return self.batch.record(self.index())
 
     def place(self) -> Place:
         return self.batch.place(self.index())

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from mapfold.errors import DataError
 from mapfold.excerpt import beginning
+from mapfold.shuffle.views import VIEWS
 from mapfold.tasks.inlining import inline
 from mapfold.tasks.outlet import PREFIX, Outlet
 
@@ -30,7 +31,7 @@ def yielded(result: Any, reducing: bool = False) -> Iterable[Any]:
     """What a function that may yield has returned, as records."""
     if result is None:
         return ()
-    whole = isinstance(result, tuple | str | bytes | bytearray | dict) or hasattr(result, "stands_for_tuple")
+    whole = isinstance(result, tuple | str | bytes | bytearray | dict) and type(result) not in VIEWS
     if whole or not hasattr(result, "__iter__"):
         remedy = "as in `yield key, sum(values)`" if reducing else "or `map` for exactly one record from each"
         raise DataError(

@@ -14,10 +14,10 @@ from mapfold.shipping import load
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Column
 from mapfold.shuffle.hashing import hash_partitions
+from mapfold.shuffle.heap import MemoryWatch
 from mapfold.shuffle.runfile import RunWriter
 from mapfold.shuffle.spill import Combine, MapBuffer
 from mapfold.shuffle.strings import Ints
-from mapfold.shuffle.values import Feeder
 from mapfold.tasks.activity import Activity
 from mapfold.tasks.blocks import BlockOutlet
 from mapfold.tasks.combining import BuiltInFold, Combiner, accumulating
@@ -35,6 +35,7 @@ def shuffle_outlet(
     job: JobSpec,
     activity: Activity,
     budget: Budget,
+    memory: MemoryWatch,
     folder: str,
 ) -> tuple[ShuffleOutlet, list[Call]]:
     """The outlet, and any calls that must come just before it."""
@@ -47,12 +48,15 @@ def shuffle_outlet(
         partition = _by_user(_with_portable_hash(load(exchange.partitioner)), reducers, activity, step)
     elif reducers > 1 and not exchange.ordered:
         partition = partial(hash_partitions, reducers=reducers)
-    feeder = Feeder(budget, folder, activity.advance)
+    combiner = partial(Combiner, activity=activity, step=step, budget=budget, memory=memory, folder=folder)
     buffer = MapBuffer(
         run,
         budget,
         partition=partition,
-        combine=None if isinstance(action, Sort) else _combine(action, job, activity, step, feeder),
+        checkers=reducers if exchange.partitioner and reducers > 1 else 0,
+        combine=None
+        if isinstance(action, Sort)
+        else _combine(action, job, activity.own_counters[step], combiner),
         grouped=not isinstance(action, Sort),
         reverse=isinstance(action, Sort) and action.reverse,
         samples=output.samples,
@@ -68,17 +72,15 @@ def shuffle_outlet(
 
 
 def _combine(
-    action: Reduce | Aggregate, job: JobSpec, activity: Activity, step: int, feeder: Feeder
+    action: Reduce | Aggregate, job: JobSpec, counters: dict[str, int], combiner: Callable[..., Combiner]
 ) -> Combine | None:
     if isinstance(action, Reduce):
         if action.combiner is None:
             return None
-        return Combiner(
-            load(action.combiner), activity, step, feeder, always=job.debugging, may_inline=not job.debugging
-        )
+        return combiner(load(action.combiner), always=job.debugging, may_inline=not job.debugging)
     if isinstance(action.fold, str):
-        return BuiltInFold(action.fold, activity, step, feeder)
-    return Combiner(accumulating(load(action.fold)), activity, step, feeder, always=True, may_inline=True)
+        return BuiltInFold(action.fold, counters, combiner)
+    return combiner(accumulating(load(action.fold)), always=True, may_inline=True)
 
 
 def _portable(key: Any) -> Any:

@@ -10,7 +10,7 @@ from types import CellType
 from typing import Any
 
 from mapfold.errors import DataError
-from mapfold.shuffle.snapshots import ATOMS, cannot_change
+from mapfold.shuffle.snapshots import ATOMS, cannot_change, size_of
 
 PREFIX = "_mf_"  # of every name in generated code, which may stand inside the user's own function
 
@@ -55,7 +55,10 @@ class Outlet(ABC):
         self.lanes: list[list[Any]] = [[]]  # all of one length
         self.count = 0  # records taken from the lanes so far
         self.relieved = False
-        self.limit = CellType(16)
+        self.records_per_check = MOST_WAITING
+        self._capacity = 16  # a number of records that suits their size so far
+        self._checked = self._estimate = 0  # how many records waited at the last check, and about what size
+        self.limit = CellType(self._capacity)  # the loop calls `flush` when this many are waiting
         self.names: dict[str, Any] = {"type": type, "len": len, "tuple": tuple}
         self.names |= {"atoms": ATOMS, "cannot_change": cannot_change}
         self._target_bytes = target_bytes
@@ -91,13 +94,25 @@ class Outlet(ABC):
         self.count += waiting
         for lane in self.lanes:
             lane.clear()
-        ceiling = min(max(8 * waiting, self.limit.cell_contents), MOST_WAITING)
-        self.limit.cell_contents = min(ceiling, waiting * self._target_bytes // size + 1)
+        ceiling = min(max(8 * waiting, self._capacity), MOST_WAITING)
+        self._capacity = min(ceiling, waiting * self._target_bytes // size + 1)
+        self.make_room()
+
+    def make_room(self) -> bool:
+        """Let more records in until the next check of memory. False if it is time to `drain` instead."""
+        waiting = len(self.lanes[0])
+        if waiting > self._checked:  # the newest record stands for those since the last check
+            self._estimate += (waiting - self._checked) * sum([size_of(lane[-1]) for lane in self.lanes])
+        elif not waiting:
+            self._estimate = 0
+        self._checked = waiting
+        self.limit.cell_contents = min(self._capacity, waiting + self.records_per_check)
+        return waiting < self._capacity and self._estimate < 4 * self._target_bytes
 
     def _take_in_slices(self, lanes: list[list[Any]], first: int) -> int:
         """One large value under many keys is cheap in a lane, but `take` copies it for each."""
         count = len(lanes[0])
-        step = count // _WEIGHED + 1
+        step = min(count // _WEIGHED + 1, self.records_per_check // 2 | 1)
         if count > 1 and step * sum(_weight(lane[::step]) for lane in lanes) > 4 * self._target_bytes:
             half = count // 2
             size = self._take_in_slices([lane[:half] for lane in lanes], first)

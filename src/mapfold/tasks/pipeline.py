@@ -10,10 +10,11 @@ from typing import Any
 from mapfold.errors import DataError, MapfoldError
 from mapfold.formats.base import BadRecord
 from mapfold.protocol import Launch, Place, Skipped
-from mapfold.shuffle.snapshots import ATOMS, private_copy
+from mapfold.shuffle.heap import MemoryWatch
+from mapfold.shuffle.snapshots import ATOMS, copy_if_possible
 from mapfold.tasks.activity import NOWHERE, Activity
 from mapfold.tasks.cursor import Batch
-from mapfold.tasks.failures import UnreadableRecord, summary_of
+from mapfold.tasks.failures import UnreadableRecord, is_own_fault, summary_of
 from mapfold.tasks.loops import Call, LoopWriter, fits_one_loop, yielded
 from mapfold.tasks.outlet import Outlet
 
@@ -26,18 +27,11 @@ def batched(size: int, copy: bool) -> Barrier:
 
     def batches(records: Iterator[Any]) -> Iterator[list[Any]]:
         if copy:
-            records = (record if type(record) in ATOMS else _copy_if_possible(record) for record in records)
+            records = (record if type(record) in ATOMS else copy_if_possible(record) for record in records)
         while batch := list(islice(records, size)):
             yield batch
 
     return batches
-
-
-def _copy_if_possible(record: Any) -> Any:
-    try:
-        return private_copy(record)
-    except DataError:  # within a task, a record need not be picklable
-        return record
 
 
 def over_partition(function: Callable[[Iterator[Any]], Any]) -> Barrier:
@@ -54,17 +48,18 @@ class Pipeline:
         activity: Activity,
         launch: Launch,
         note: Callable[[Place], None],
+        memory: MemoryWatch,
         *,
         may_inline: bool,
         later_step: int,
     ) -> None:
         self._outlet, self._activity, self._launch, self._note = outlet, activity, launch, note
-        self._cursor = activity.cursor
+        self._cursor, self._memory = activity.cursor, memory
         self._to_skip = {skipped.place.ordinal: skipped for skipped in launch.skip}
         self._marks: list[int] = []  # how many records were waiting in the outlet after each input record
         self._marked: list[tuple[int, Batch, int]] = []  # (mark, batch, index) wherever a batch's marks start
         self._passed_on = -1  # the last input record whose output can no longer be taken back
-        names = {"activity": activity, "mark": self._marks.append, "flush": self._flush}
+        names = {"activity": activity, "mark": self._marks.append, "flush": self._flush_if_due}
         names |= {"reducer_counters": activity.counters, "later_counters": activity.user_counters[later_step]}
         self._writer = LoopWriter(names, may_inline)
         chains, self._barriers = _cut_at_barriers(steps)
@@ -84,7 +79,9 @@ class Pipeline:
         """For a pipeline with no outlet: an iterator of its output."""
         stream = self._first_chain(iter(batches))
         for barrier, loop in zip(self._barriers, self._loops[1:], strict=True):
-            stream = loop(barrier(stream))
+            first = barrier is not iter and not self._cursor.reads_ahead  # `iter` only cuts a long chain
+            self._cursor.reads_ahead |= first
+            stream = loop(self._cursor.detaching(barrier(stream)) if first else barrier(stream))
         return stream
 
     def run(self, batches: Iterable[Batch | BadRecord]) -> None:
@@ -114,10 +111,14 @@ class Pipeline:
                     raise
                 except BaseException as error:
                     if not self._skip_current(error):
-                        self._activity.blame(error, self._cursor.place(), in_user_code=True)
+                        place, record = self._cursor.place(), self._cursor.record()
+                        self._activity.blame(error, place, in_user_code=True, record=record)
                         raise
-            if self._pushes and (len(self._marks) >= 512 or len(self._marked) >= 64 or self._relieved()):
+            if batch.groups is not None:
+                batch.groups = ()  # the batch is kept for messages, which need only its keys
+            if self._pushes and (len(self._marks) >= 512 or len(self._marked) >= 64 or self._has_grown()):
                 self._flush()
+        self._cursor.detached = True
         self._note(NOWHERE)
 
     def _next(self, batches: Iterator[Batch | BadRecord]) -> Batch | None:
@@ -142,8 +143,17 @@ class Pipeline:
         finally:
             activity.switch(was)
 
-    def _relieved(self) -> bool:
-        return self._outlet is not None and self._outlet.relieved
+    def _has_grown(self) -> bool:
+        """Whether the waiting records, or the batches that they came from, take more room than expected."""
+        assert self._outlet
+        if self._memory.has_grown():
+            self._outlet.relieve()
+        return self._outlet.relieved
+
+    def _flush_if_due(self) -> None:
+        assert self._outlet
+        if self._has_grown() or not self._outlet.make_room():
+            self._flush()
 
     def _one_by_one(self, records: Iterator[Any]) -> Iterator[Any]:
         cursor = self._cursor
@@ -176,6 +186,7 @@ class Pipeline:
             self._activity.failure
             or not isinstance(error, Exception | SystemExit)
             or isinstance(error, MapfoldError)
+            or is_own_fault(error, in_user_code=True)
         ):
             return False
         if cursor.batch.ordinal is None or cursor.ordinal() == self._passed_on or not self._may_skip():
@@ -201,11 +212,13 @@ class Pipeline:
         try:
             outlet.drain()
         except BaseException as error:
-            activity.blame(error, self._origin(error.index) if isinstance(error, DataError) else None)
+            place, record = self._origin(error.index if isinstance(error, DataError) else None)
+            activity.blame(error, place, record=record)
             raise
         if outlet.relieved:
             outlet.relieved = False
             gc.collect()
+        self._memory.reset()
         if self._pushes:
             self._passed_on = cursor.ordinal()
             self._marks.clear()
@@ -214,17 +227,18 @@ class Pipeline:
                 self._note(cursor.place())
         activity.switch(was)
 
-    def _origin(self, index: int | None) -> Place | None:
-        """The input record that gave the record at `index` in the outlet."""
+    def _origin(self, index: int | None) -> tuple[Place | None, Any]:
+        """The input record that gave the record at `index` in the outlet, after its place."""
         if index is None:
-            return None
+            return None, None
         if not self._pushes:
-            return self._cursor.vicinity()
+            return self._cursor.vicinity(), None
         mark = bisect_right(self._marks, index)
         first_mark, batch, first_index = self._marked[
             bisect_right(self._marked, mark, key=lambda start: start[0]) - 1
         ]
-        return None if batch.live else batch.place(first_index + mark - first_mark)
+        row = first_index + mark - first_mark
+        return (None, None) if batch.live else (batch.place(row), batch.record(row))
 
 
 def _cut_at_barriers(steps: Sequence[Call | Barrier]) -> tuple[list[list[Call]], list[Barrier]]:

@@ -6,7 +6,6 @@ and the scheduler's timeout ends it from outside.
 
 import gc
 import math
-import os
 import sys
 import threading
 from collections.abc import Callable
@@ -15,8 +14,9 @@ from time import monotonic, process_time
 from typing import Self
 
 from mapfold.protocol import Progressed
-from mapfold.settings import MB
-from mapfold.shuffle.heap import release_freed_memory
+from mapfold.shuffle.budget import Budget
+from mapfold.shuffle.heap import MemoryWatch, release_freed_memory
+from mapfold.shuffle.views import being_read
 from mapfold.tasks.activity import Activity
 from mapfold.tasks.loops import GENERATED
 from mapfold.tasks.outlet import Outlet
@@ -27,16 +27,6 @@ _REPORT_EVERY = 0.25
 _ITERATORS: tuple[type, ...] = (type(iter(())), type(iter([])), reversed)
 
 
-def _resident() -> int:
-    """Mapped files do not count."""
-    try:
-        with open("/proc/self/statm", "rb", buffering=0) as file:
-            _, pages, of_files = file.read(128).split()[:3]
-            return (int(pages) - int(of_files)) * os.sysconf("SC_PAGE_SIZE")
-    except OSError:  # not Linux
-        return 0
-
-
 def _place_in_values(thread: int) -> object:
     """How far a reducer or combiner has read its `values`. Finding their iterators means walking the heap."""
     frame = sys._current_frames().get(thread)
@@ -44,17 +34,17 @@ def _place_in_values(thread: int) -> object:
         frame = frame.f_back
     if not frame or (values := frame.f_locals.get("values")) is None:
         return None
-    piece = getattr(values, "piece_being_read", values)
+    piece = being_read(values)
     return [length_hint(holder) for holder in gc.get_referrers(piece) if type(holder) in _ITERATORS]
 
 
 class Pulse:
-    def __init__(self, activity: Activity, site: Site, timeout: float | None) -> None:
+    def __init__(self, activity: Activity, site: Site, memory: MemoryWatch, timeout: float | None) -> None:
         self.outlet: Outlet | None = None
-        self._activity = activity
+        self._activity, self._memory = activity, memory
         self._report: Callable[[Progressed], None] = site.report
         self._interval = min(_REPORT_EVERY, (timeout or 1) / 5)
-        self._swell = min(max(site.memory // 16, 8 * MB), 128 * MB)
+        self._swell = Budget(site.memory).swell
         self._high_water = site.memory * 3 // 4
         self._after_release = 0
         self._attempts_thread = threading.get_ident()
@@ -76,15 +66,11 @@ class Pulse:
         activity = self._activity
         seen: object = None
         reported, worked = monotonic(), process_time()
-        drained, baseline = -1, 0
         while not self._stop.wait(_LOOK_EVERY):
-            outlet, resident = self.outlet, self._trimmed_resident()
-            # The outlet holds a number of records that suits their size so far. This catches a sudden change.
-            if outlet and (activity.in_engine or outlet.count != drained):
-                drained, baseline = outlet.count, resident
-            elif outlet and resident > baseline + self._swell:
+            self._trim()
+            # The loop checks memory every so many records. This catches a few huge ones, and cyclic garbage.
+            if (outlet := self.outlet) and not activity.in_engine and self._memory.has_grown():
                 outlet.relieve()
-                drained = -1
             if monotonic() - reported < self._interval:
                 continue
             cursor = activity.cursor
@@ -95,12 +81,11 @@ class Pulse:
                 self._report(Progressed(activity.attempt, activity.fraction, activity.records))
             seen, reported, worked = state, monotonic(), process_time()
 
-    def _trimmed_resident(self) -> int:
+    def _trim(self) -> None:
         """Freed memory is kept for reuse, but gaps in the heap must not take a worker past its share."""
-        if (resident := _resident()) > max(self._high_water, self._after_release + self._swell):
+        if self._memory.resident() > max(self._high_water, self._after_release + self._swell):
             release_freed_memory()
-            self._after_release = resident = _resident()
-        return resident
+            self._after_release = self._memory.resident()
 
     def _reads_values(self) -> bool:
         if monotonic() - self._looked < self._patience:

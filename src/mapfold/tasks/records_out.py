@@ -3,10 +3,19 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from mapfold.errors import DataError
 from mapfold.formats.base import Encoded, LineSink
 from mapfold.plan import ToRecords
 from mapfold.shuffle.runfile import RunWriter
-from mapfold.shuffle.snapshots import ATOMS, cannot_change, freeze, is_flat_dict, private_copy
+from mapfold.shuffle.snapshots import (
+    ATOMS,
+    cannot_change,
+    copy_if_possible,
+    freeze,
+    is_flat_dict,
+    private_copy,
+    without_views,
+)
 from mapfold.tasks.activity import context
 from mapfold.tasks.outlet import Outlet, Shape, cannot_change_code, is_literal, leaves, source_of
 from mapfold.tasks.stored import pack_records
@@ -33,27 +42,21 @@ class _RecordOutlet(Outlet):
 
 
 class PartOutlet(_RecordOutlet):
-    def __init__(
-        self, sink: LineSink, write: Callable[[Any], object], target_bytes: int, after_reduce: bool
-    ) -> None:
+    def __init__(self, sink: LineSink, write: Callable[[Any], object], target_bytes: int) -> None:
         super().__init__(target_bytes, self._fix)
         self._sink, self._write_bytes = sink, write
-        self._large_values: type | None = None
-        if after_reduce:
-            from mapfold.shuffle.values import LargeValues
-
-            self._large_values = LargeValues
 
     def _fix(self, record: Any) -> Any:
         if is_flat_dict(record):
             return record.copy()  # a block of them is encoded far faster than each alone
         if cannot_change(record):
             return record
-        if self._large_values and self._large_values.alive:  # type: ignore[attr-defined]
-            record = private_copy(
-                record
-            )  # which turns a reducer's `values` into the tuple that it stands for
-        return Encoded(self._sink.encode([record]))
+        if (plain := without_views(record)) is not record and cannot_change(plain):
+            return plain
+        try:
+            return Encoded(self._sink.encode([plain]))
+        except DataError:  # a list or dict may hold a reducer's `values`, which a copy has as a tuple
+            return Encoded(self._sink.encode([copy_if_possible(plain)]))
 
     def take(self) -> int:
         return self._write(self._sink.encode(self.lanes[0]))
@@ -83,11 +86,12 @@ class StoreOutlet(_RecordOutlet):
         if output.keep_places:
             self.lanes.append([])
             self.names["context"] = context
-        self._stop_in_time()
+        self.make_room()
 
-    def _stop_in_time(self) -> None:
+    def make_room(self) -> bool:
         if self._wanted is not None:
-            self.limit.cell_contents = min(self.limit.cell_contents, self._wanted - self.count)
+            self._capacity = min(self._capacity, self._wanted - self.count)
+        return super().make_room()
 
     def code(self, shape: Shape) -> list[str]:
         return ["_mf_lane1.append(_mf_context()[2:])"] * (len(self.lanes) - 1) + super().code(shape)
@@ -101,7 +105,6 @@ class StoreOutlet(_RecordOutlet):
         super().drain()
         if self._wanted is not None and self.count >= self._wanted:
             raise Enough
-        self._stop_in_time()
 
 
 class SinkFeed:

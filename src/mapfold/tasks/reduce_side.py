@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import reduce
 from operator import attrgetter
 from typing import Any
@@ -16,9 +17,13 @@ from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.columns import Column, Tuples
 from mapfold.shuffle.groups import Groups
 from mapfold.shuffle.kernels import fold_groups
+from mapfold.shuffle.large_groups import LargeGroup
 from mapfold.shuffle.merge import Merge
-from mapfold.shuffle.runfile import RunWriter
-from mapfold.shuffle.values import Feeder, LargeValues, sorted_values
+from mapfold.shuffle.runfile import Role, RunWriter
+from mapfold.shuffle.split_keys import check_choices, check_time_units
+from mapfold.shuffle.sums import sum_with_counts
+from mapfold.shuffle.values import Feeder, sorted_values
+from mapfold.shuffle.views import Values
 from mapfold.tasks.activity import Activity
 from mapfold.tasks.cursor import Batch
 from mapfold.tasks.site import Site
@@ -44,6 +49,7 @@ class ReduceSide:
             task,
             activity,
         )
+        self._exchange, self._read, self._new_run = source.exchange, site.read_ranges, new_run
         self._partition = 0 if source.exchange.ordered else task.launch.attempt.task.index
         self._counters = activity.own_counters[source.step]
         self._budget = Budget(site.memory)
@@ -63,6 +69,24 @@ class ReduceSide:
 
     def hot_keys(self) -> tuple[HotKey, ...]:
         return tuple(HotKey(key, count) for count, key in sorted(self._hot, reverse=True))
+
+    def check_keys(self, all_run: bool) -> None:
+        """Fail if equal keys are in two parts. Unless `all_run`, the first reducer checks for the others."""
+        runs, number = self._task.runs, self._task.launch.attempt.task.index
+        if isinstance(self._action, Blocks):
+            return
+        if number == 0:
+            check_time_units(self._read, runs)
+        if self._exchange.partitioner and (all_run or number == 0):
+            for partition in [number] if all_run else range(self._exchange.reducers or 1):
+                merge = Merge(self._read, self._budget, self._new_run, lambda _: self._activity.advance())
+                with closing(merge.chunks(runs, partition, {Role.CHOSEN_PARTS})) as chunks:
+                    check_choices(chunks)
+
+    def reducer(self) -> Callable[[Any, Sequence[Any]], Any]:
+        action = self._action
+        assert isinstance(action, Reduce | Aggregate)
+        return load(action.function) if isinstance(action, Reduce) else _concluding(load(action.fold))  # type: ignore[arg-type]
 
     def batches(self) -> Iterator[Batch]:
         chunks = self._merge.chunks(self._task.runs, self._partition)
@@ -103,7 +127,7 @@ class ReduceSide:
                     yield self._batch(action, batch.keys.objects(), values)
             del whole
 
-    def _note_sizes(self, whole: Groups | tuple[Column, LargeValues]) -> None:
+    def _note_sizes(self, whole: Groups | tuple[Column, LargeGroup]) -> None:
         keys, sizes = (
             (whole.keys, whole.sizes())
             if isinstance(whole, Groups)
@@ -124,18 +148,24 @@ class ReduceSide:
 
     def _batch(self, action: Reduce | Aggregate, keys: list[Any], groups: Iterable[Sequence[Any]]) -> Batch:
         if isinstance(action, Reduce):
-            if action.sort_values is False:
-                return Batch(keys, groups)
-            order = None if action.sort_values is True else load(action.sort_values)
-            return Batch(keys, (sorted_values(values, order) for values in groups))
-        fold = _BUILT_IN[action.fold] if isinstance(action.fold, str) else _concluding(load(action.fold))
+            if action.sort_values is not False:
+                order = None if action.sort_values is True else load(action.sort_values)
+                groups = (sorted_values(values, order) for values in groups)
+            return Batch(keys, map(Values, groups))
+        if not isinstance(action.fold, str):
+            return Batch(keys, groups)
+        fold = sum_with_counts if self._merge.marks_counts else _BUILT_IN[action.fold]
         self._counters["reduce_output_records"] += len(keys)
         with self._activity.calling_user(self._step) as cursor:
             return Batch([(key, fold(values)) for key, values in cursor.enter(Batch(keys, groups))])
 
 
-def _concluding(fold: Any) -> Callable[[Sequence[Any]], Any]:
+def _concluding(fold: Any) -> Callable[[Any, Sequence[Any]], Iterator[tuple[Any, Any]]]:
+    """A `Fold`'s reduce side, as a reducer."""
     merge, finish = fold.merge, fold.finish
-    if finish is None:
-        return lambda accumulators: reduce(merge, accumulators)
-    return lambda accumulators: finish(reduce(merge, accumulators))
+
+    def conclude(key: Any, accumulators: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+        merged = reduce(merge, accumulators)
+        yield key, merged if finish is None else finish(merged)
+
+    return conclude
