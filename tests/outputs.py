@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import re
 import signal
 from itertools import count
 
@@ -120,6 +121,35 @@ class CommitRules:
         with pytest.raises(UsageError, match="as a file"):
             opened(f"{out}/{names[0]}", overwrite=True)
         assert tree() == before
+
+    @pytest.mark.parametrize(
+        "name",
+        [
+            "part-r-00000.corrected.csv",
+            "part-m-00000",
+            "part-00000",
+            "part-r-00007",
+            "part-r-20240101",
+            ".part-r-00000.swp",
+            ".mapfold/notes.txt",
+            ".mapfold/events.jsonl.d/mine",
+        ],
+    )
+    def test_a_users_file_in_an_output_keeps_it(self, out, put, tree, name):
+        finish(opened(out), "a", "b")
+        put(f"{out}/{name}", b"mine")
+        before = tree()
+        with pytest.raises(UsageError, match=f"it holds '{re.escape(name.removesuffix('/mine'))}"):
+            opened(out, overwrite=True)
+        assert tree() == before
+
+    def test_a_users_file_with_the_next_parts_name_keeps_it(self, out, put):
+        if out.startswith("hdfs"):
+            pytest.skip("libhdfs has no extended attributes")
+        finish(opened(out), "a", "b")
+        put(f"{out}/part-r-00002", b"mine")
+        with pytest.raises(UsageError, match="it holds 'part-r-00002'"):
+            opened(out, overwrite=True)
 
     def test_a_file_added_during_the_job_is_not_lost(self, out, put):
         finish(opened(out), "old")

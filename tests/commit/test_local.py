@@ -1,4 +1,5 @@
 import os
+import struct
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from reading import saved
 
 from mapfold.driver import commit
 from mapfold.driver.commit import local
+from mapfold.driver.commit.ownership import users_own
 from mapfold.errors import UsageError
 
 
@@ -46,6 +48,58 @@ def test_a_kill_at_any_step_leaves_one_whole_output(tmp_path):
 def test_where_folders_cannot_be_swapped_the_next_job_undoes_half_a_swap(tmp_path):
     out = tmp_path / "out"
     assert sum(not out.exists() for _ in killed_at_each_step(out, disk_steps, "fork", without_exchange)) == 1
+
+
+def test_half_a_swap_is_not_read_as_a_missing_partition_and_survives_mkdir(tmp_path):
+    finish(opened(tmp_path / "day=1"), "one")
+    finish(opened(out := tmp_path / "day=2"), "two")
+    staging = Path(local.LocalFolder(str(out)).staging)
+    (staging / "new").mkdir(parents=True)
+    out.rename(staging / "old")
+    with pytest.raises(UsageError, match="only half committed"):
+        lines(tmp_path)
+    out.mkdir()
+    commit.clean(out)
+    assert lines(tmp_path) == ["one", "two"]
+
+
+def test_a_renamed_part_or_a_link_is_the_users(tmp_path):
+    finish(opened(out := tmp_path / "out"), "a")
+    (out / "part-r-00000").rename(out / "part-r-00000.keep")
+    with pytest.raises(UsageError, match=r"it holds 'part-r-00000\.keep'"):
+        opened(out, overwrite=True)
+    (out / "part-r-00000.keep").rename(tmp_path / "moved")
+    (out / "part-r-00000").symlink_to(tmp_path / "moved")
+    with pytest.raises(UsageError, match="it holds 'part-r-00000"):
+        opened(out, overwrite=True)
+    (out / "part-r-00000").unlink()
+    finish(opened(out, overwrite=True), "b")
+    assert lines(out) == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("names", "own"),
+    [
+        ("part-00000 part-00004 .part-00004.crc ._SUCCESS.crc .DS_Store", ""),
+        ("part-00000-f3-c000.parquet part-00000-f3-c001.parquet part-00002-f3-c000.parquet", ""),
+        ("part-r-00000.gz part-r-00001.gz part-r-00001", "part-r-00001"),
+        ("part-m-00000 part-m-00000.bak", "part-m-00000.bak"),
+        ("part-m-00000 part-m-00002", "part-m-00002"),
+    ],
+)
+def test_in_an_output_from_elsewhere_names_tell_what_is_the_users(names, own):
+    assert users_own(["_SUCCESS", *names.split()], label=None) == own.split()
+
+
+def test_an_access_list_is_kept(tmp_path):
+    """Without it, the mode alone would open the new output to its whole group."""
+    owner, user, group, mask, others = 1, 2, 4, 16, 32
+    entries = [(owner, 7, -1), (user, 5, 4321), (group, 0, -1), (mask, 5, -1), (others, 0, -1)]
+    access = struct.pack("<I", 2) + b"".join(struct.pack("<HHi", *entry) for entry in entries)
+    finish(opened(out := tmp_path / "out"), "old")
+    os.setxattr(out, "system.posix_acl_access", access)
+    finish(opened(out, overwrite=True), "new")
+    assert os.getxattr(out, "system.posix_acl_access") == access
 
 
 def test_overlap_through_links(tmp_path):

@@ -1,5 +1,6 @@
 """Whole jobs against an output that is already there: readers see the old one or all of the new."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -8,8 +9,10 @@ import threading
 
 import pytest
 from faults.props import job_folders, lines, parts
+from outputs import opened
 
 import mapfold as mf
+from mapfold.driver.commit import local
 
 
 def numbers(count, reducers):
@@ -46,6 +49,32 @@ def test_an_output_that_holds_the_input_is_refused_before_any_change(out, tmp_pa
     assert (len(lines(out)), sorted(os.listdir(tmp_path))) == (5, ["link", "out"])
 
 
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_parts_are_kept_when_the_last_rename_fails(out, monkeypatch, overwrite):
+    rename, ran = os.rename, out.with_name("ran")
+
+    def failing(path, target):
+        if str(path).endswith("/new"):
+            raise OSError(errno.EIO, "Input/output error")
+        rename(path, target)
+
+    def noted(number):
+        ran.touch()
+        return number
+
+    job = numbers(30, reducers=3).map(noted)
+    if overwrite:
+        numbers(5, reducers=1).write(out)
+    with monkeypatch.context() as patch, pytest.raises(mf.JobFailed, match="Input/output error"):
+        patch.setattr(os, "rename", failing)
+        patch.setattr(local, "_exchange", lambda *_: False)
+        job.write(out, overwrite=overwrite)
+    assert len(lines(out)) == 5 if overwrite else not out.exists()
+    ran.unlink()
+    job.write(out, overwrite=overwrite, resume=True)
+    assert (lines(out), ran.exists()) == ([str(n) for n in range(30)], False)
+
+
 DIES_IN_COMMIT = """
 import os, sys, mapfold as mf
 def die(event, arguments):
@@ -62,5 +91,7 @@ def test_a_driver_killed_in_its_commit_is_resumed(out, scratch, tmp_path):
 
     numbers(5, reducers=1).write(out)
     assert (run("part-r-00001"), len(lines(out))) == (-signal.SIGKILL, 5)
+    opened(out, overwrite=True, resume=True).abandon(keep=True)
+    assert len(list(tmp_path.glob(".out.*/parts/*"))) == 3
     assert (run("never"), lines(out)) == (0, [str(n) for n in range(30)])
     assert (job_folders(scratch), sorted(os.listdir(tmp_path))) == ([], ["out", "scratch"])

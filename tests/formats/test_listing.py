@@ -1,8 +1,11 @@
+import errno
 import gzip
 import io
 import os
+import shutil
 import tarfile
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -10,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reading import placed, records, saved
 
-from mapfold.errors import DataError, UsageError
+from mapfold.errors import DataError, JobFailed, UsageError
 from mapfold.formats.files import WholeFiles
 from mapfold.formats.items import Items
 from mapfold.formats.text import TextSource
@@ -34,6 +37,7 @@ def folder(tmp_path, monkeypatch):
         ("a[0-9].txt", ["a1.txt"]),
         ("[s]/*.txt", ["[s]/d.txt"]),
         ("**/c.txt", ["sub/c.txt"]),
+        ("../*/a[1].txt", ["a[1].txt"]),
         ("sub/**", ["sub/c.txt"]),
         ("s*", ["sub/c.txt"]),
         ("_x.txt", ["_x.txt"]),
@@ -44,6 +48,86 @@ def test_what_a_path_names(folder, paths, expected):
     source = TextSource(paths)
     os.chdir("/")
     assert records(source) == expected
+
+
+def test_a_partition_is_not_hidden_and_what_is_passed_over_is_named(tmp_path):
+    by_tools = [
+        "_SUCCESS",
+        ".a.crc",
+        ".DS_Store",
+        "._year=1",
+        "_temporary/0/a",
+        ".day=1.0123abcd.mapfold/parts/a",
+    ]
+    for name in ["_year=1/a", "_year=1/_b", ".env", *by_tools]:
+        saved(tmp_path / name, name)
+    source = TextSource(tmp_path).survey()
+    assert records(source) == ["_year=1/a"]
+    [note] = source.survey_notes()
+    assert note.startswith(f"Passed over {tmp_path}/.env, {tmp_path}/_year=1/_b: ")
+
+
+@pytest.mark.parametrize("name", ["_a.txt", ".a.txt", "sub/_a/b.txt", "_temporary/0/part-00000"])
+def test_a_folder_whose_data_is_all_passed_over_is_refused(tmp_path, name):
+    saved(tmp_path / "in/_SUCCESS", "")
+    saved(tmp_path / "other", "a")
+    assert records(TextSource(tmp_path / "in")) == []
+    saved(tmp_path / "in" / name, "a")
+    with pytest.raises(UsageError, match=r"all that the input .*/in holds is passed over"):
+        TextSource([tmp_path / "in", tmp_path / "other"]).survey()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "call"), [("*/*.txt", "listdir"), ("**/c.txt", "lstat"), ("*/*", "stat")]
+)
+def test_a_glob_does_not_pass_over_a_folder_that_it_may_not_read(folder, monkeypatch, pattern, call):
+    real = getattr(os, call)
+
+    def guarded(path, **options):
+        if "/sub" in str(path):
+            raise PermissionError(errno.EACCES, "Permission denied", path)
+        return real(path, **options)
+
+    source = TextSource(pattern)
+    monkeypatch.setattr(os, call, guarded)  # modes would not stop root
+    with pytest.raises(UsageError, match=r"/sub.*: Permission denied"):
+        source.survey()
+
+
+def by_rename(path, other):
+    os.rename(other, path)
+
+
+def by_copying_over(path, other):
+    shutil.copy2(other, path)
+
+
+def by_renaming_the_folder(path, other):
+    os.rename(path.parent, path.parent.with_name("gone"))
+    os.rename(other.parent, path.parent)
+
+
+@pytest.mark.parametrize("swap", [by_rename, by_copying_over, by_renaming_the_folder])
+def test_a_swap_that_keeps_size_and_time_is_noticed(tmp_path, swap):
+    path, other = saved(tmp_path / "in/a", "old"), saved(tmp_path / "next/a", "new")
+    for each in (path, other):
+        os.utime(each, (1, 1))
+    source = TextSource(path).survey()
+    time.sleep(0.02)  # the file system's clock moves in ticks
+    source.check_unchanged()
+    swap(path, other)
+    with pytest.raises(JobFailed, match="in/a has changed"):
+        source.check_unchanged()
+    assert TextSource(path).survey().splits(100) != source.splits(100)
+
+
+def test_a_new_mode_or_link_is_no_swap(tmp_path):
+    source = TextSource(path := saved(tmp_path / "a", "old")).survey()
+    time.sleep(0.02)
+    for change in (lambda: path.chmod(0o400), lambda: os.link(path, tmp_path / "backup")):
+        change()
+        source.check_unchanged()
+    assert list(source.read(source.splits(100)[0])) == ["old"]
 
 
 def test_links_are_followed_but_not_round_in_circles(folder):

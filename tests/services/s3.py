@@ -25,6 +25,25 @@ def _free_ports(count):
 
 
 @contextmanager
+def clients_of(endpoint):
+    """The environment points every S3 client at this server alone, with keys that are worth nothing."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ACCESS_KEY_ID": KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET,
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "no_proxy": "127.0.0.1",
+    }
+    with mock.patch.dict(os.environ, environment, clear=True), ExitStack() as stack:
+        stack.callback(s3fs.S3FileSystem.clear_instance_cache)
+        s3fs.S3FileSystem.clear_instance_cache()
+        yield
+
+
+@contextmanager
 def s3_server(bucket):
     """Yields a client. Meanwhile the environment points every S3 client at this server alone."""
     weed = shutil.which("weed", path=f"{TOOLS}/seaweedfs/bin:{os.environ['PATH']}")
@@ -56,18 +75,7 @@ def s3_server(bucket):
         server = stack.enter_context(subprocess.Popen(command, cwd=folder, stdout=log, stderr=log, env={}))
         stack.callback(server.kill)
         endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-        environment = {name: value for name, value in os.environ.items() if not name.startswith("AWS_")} | {
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_DEFAULT_REGION": "us-east-1",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-            "no_proxy": "127.0.0.1",
-        }
-        stack.enter_context(mock.patch.dict(os.environ, environment, clear=True))
-        stack.callback(s3fs.S3FileSystem.clear_instance_cache)
+        stack.enter_context(clients_of(endpoint))
         client = s3fs.S3FileSystem(endpoint_url=endpoint, use_listings_cache=False)
         deadline = time.monotonic() + 90
         while True:

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from signal import SIGINT
 
 import pytest
+import requests
 from outputs import finish, lines, opened
 from reading import records
 from services.hdfs import DATA_NODES, hdfs_cluster
@@ -56,6 +57,50 @@ def test_a_folder_that_appears_at_the_last_moment_does_not_swallow_the_output(hd
         finish(destination, "ours")
     destination.abandon(keep=False)
     assert lines(root + late) == ["theirs"]
+
+
+def test_parts_are_kept_when_the_last_rename_fails(root, monkeypatch):
+    def failing(store, url, target):
+        if url.endswith("/new"):
+            raise OSError("no route")
+        rename(store, url, target)
+
+    rename, out = Store.rename, f"{root}/kept-{root.partition(':')[0]}"
+    finish(opened(out), "old")
+    destination = opened(out, overwrite=True)
+    monkeypatch.setattr(Store, "rename", failing)
+    with pytest.raises(JobFailed, match="no route"):
+        finish(destination, "new")
+    assert (destination.holds(destination.staged("try-0"), 3), lines(out)) == (True, ["old"])
+    destination.abandon(keep=False)
+
+
+def test_a_new_output_is_as_private_as_the_old(hdfs):
+    client, out = Store(hdfs.url)._fs, f"{hdfs.url}/private"
+
+    def access(path):
+        return client._call("GETACLSTATUS", path=path).json()["AclStatus"]
+
+    finish(opened(out), "old")
+    client.chown("/private", group="auditors")
+    client._call("SETACL", "put", "/private", aclspec="user::rwx,user:guest:r-x,group::---,other::---")
+    before, destination = access("/private"), opened(out, overwrite=True)
+    assert access(destination.staged("").removeprefix(hdfs.url)) == before
+    finish(destination, "new")
+    assert (access("/private"), lines(out)) == (before, ["new"])
+
+
+def test_data_nodes_sync_what_webhdfs_writes(hdfs):
+    def syncs():
+        """Every node is in one Java machine, so the name node's page has all their figures."""
+        page = f"{hdfs.url.replace('webhdfs', 'http')}/jmx?qry=Hadoop:service=DataNode,name=DataNodeActivity*"
+        return sum(node["FsyncCount"] for node in requests.get(page).json()["beans"])
+
+    before, deadline = syncs(), time.monotonic() + 30
+    hdfs.put("/synced", b"x" * (3 * BLOCK))
+    while syncs() < before + 6:  # two copies of three blocks. The figures are cached for some seconds
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
 
 
 def test_what_cannot_be_read_is_not_passed_over(hdfs, root):

@@ -3,11 +3,11 @@
 import gzip
 import subprocess
 import sys
-import threading
 import traceback
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 
 import pytest
+from services.web import serving
 
 import mapfold as mf
 
@@ -38,10 +38,8 @@ class Signed(BaseHTTPRequestHandler):
 
 @pytest.fixture(scope="module")
 def site():
-    with ThreadingHTTPServer(("127.0.0.1", 0), Signed) as server:
-        threading.Thread(target=server.serve_forever).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serving(Signed) as url:
+        yield url
 
 
 @pytest.mark.parametrize(

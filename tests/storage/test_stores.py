@@ -5,7 +5,6 @@ import io
 import random
 import subprocess
 import sys
-import time
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -13,7 +12,7 @@ import pytest
 from outputs import CommitRules, finish, killed_at_each_step, lines, opened, stage, store_steps
 from reading import placed, records
 
-from mapfold.driver.commit import lease
+from mapfold.backends import locks
 from mapfold.errors import DataError, JobFailed, UsageError
 from mapfold.formats.binary import BinarySource
 from mapfold.formats.csv import CsvSource
@@ -48,6 +47,17 @@ def test_what_a_url_names(base, put):
             lines(f"{base}/{pattern}")
 
 
+def test_what_a_folder_passes_over(base, put):
+    for name in ["in/_year=1/a", "in/_b", "in/_tmp/c", "in/_tmp/d", "in/_SUCCESS", "only/_e"]:
+        put(f"{base}/{name}", name.encode())
+    assert lines(f"{base}/in") == lines(f"{base}//in/") == ["in/_year=1/a"]
+    [note] = TextSource(f"{base}/in").survey().survey_notes()
+    assert note.startswith(f"Passed over {base}/in/_b, {base}/in/_tmp: ")
+    assert lines(f"{base}/only/**") == ["only/_e"]  # as on a disk
+    with pytest.raises(UsageError, match="holds is passed over"):
+        lines(f"{base}/only")
+
+
 def test_every_format_in_pieces(base, put):
     rows = [{"n": str(n), "text": f"two\nlines {n}"} for n in range(9000)]
     text = ("n,text\n" + "".join(f'{row["n"]},"{row["text"]}"\n' for row in rows)).encode()
@@ -71,7 +81,6 @@ def test_a_task_fetches_little_more_than_its_range(base, put, monkeypatch):
 
 def test_a_file_that_is_replaced_during_the_job(base, put):
     source = TextSource(put(f"{base}/a", b"old\n")).survey()
-    time.sleep(1 if base.startswith("hdfs") else 0)  # libhdfs gives times in whole seconds
     put(f"{base}/a", b"new\n")
     assert TextSource(f"{base}/a").survey().splits(100) != source.splits(100)
     with pytest.raises(DataError, match="/a has changed"):
@@ -92,8 +101,8 @@ def test_a_kill_at_any_step_never_leaves_a_marker_on_a_mixture(base, tree):
 
 def test_a_job_whose_lease_has_lapsed_cannot_commit(base, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(lease, "LEASE_SECONDS", -1)
-        patch.setattr(lease.Lease, "_keep_renewing", lambda _: None)
+        patch.setattr(locks, "LEASE_SECONDS", -1)
+        patch.setattr(locks.Lease, "_keep_renewing", lambda _: None)
         sleeper = opened(f"{base}/out")
     rival = opened(f"{base}/out")
     staged = stage(rival, "rival", "rival")

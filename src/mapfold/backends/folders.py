@@ -1,9 +1,10 @@
 """A job's private folder on one machine. It holds run files and, on the driver's machine, the log."""
 
-import fcntl
 import os
 import stat
+from contextlib import suppress
 
+from mapfold.backends.locks import CLAIM, FolderLock
 from mapfold.errors import UsageError
 
 
@@ -32,48 +33,44 @@ class JobFolder:
     def __init__(self, scratch: str, name: str) -> None:
         self.name = name
         self.path = os.path.join(private_root(scratch), name)
-        self._owner = os.getpid()
-        while True:
+        self._lock: FolderLock | None = None
+        while not self._lock:
             try:
                 os.makedirs(self.path, 0o700, exist_ok=True)
-                self._lock: int | None = os.open(self.path, os.O_RDONLY)
-            except FileNotFoundError:
-                continue
+                with suppress(FileNotFoundError):  # its last holder removed it just now
+                    self._lock = FolderLock(self.path)
+            except BlockingIOError:
+                raise FolderBusy(f"another run of this job is using {self.path}") from None
             except OSError as error:
                 raise UsageError(f"scratch cannot be {scratch}: {error.strerror}") from None
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                self.release()
-                raise FolderBusy(f"another run of this job is using {self.path}") from None
-            if os.fstat(self._lock).st_nlink:  # else its last holder removed it just now
-                return
-            self.release()
 
     def size(self) -> int:
-        return sum(entry.stat().st_size for entry in os.scandir(self.path))
+        total = 0
+        for entry in os.scandir(self.path):
+            with suppress(FileNotFoundError):  # the backend removes run files meanwhile
+                total += entry.stat().st_size
+        return total
 
     def empty(self, keep: frozenset[str] = frozenset()) -> None:
         for entry in os.scandir(self.path):
-            if entry.path in keep:
+            if entry.path in keep or CLAIM.fullmatch(entry.name):
                 continue
             if entry.is_dir(follow_symlinks=False):
                 import shutil
 
                 shutil.rmtree(entry.path, ignore_errors=True)
             else:
-                os.remove(entry.path)
+                with suppress(FileNotFoundError):
+                    os.remove(entry.path)
 
     def remove(self) -> None:
-        if self._lock is not None and self._owner == os.getpid():  # a forked child must leave it alone
-            try:
+        if self._lock and self._lock.is_held():
+            with suppress(FileNotFoundError):  # gone with the user's temporary folder
                 self.empty()
-                os.rmdir(self.path)
-            except FileNotFoundError:  # with the user's temporary folder
-                pass
+            self._lock.remove_folder(self.path)
         self.release()
 
     def release(self) -> None:
-        if self._lock is not None:
-            os.close(self._lock)
-            self._lock = None
+        lock, self._lock = self._lock, None
+        if lock:
+            lock.release()

@@ -11,7 +11,7 @@ from typing import IO, Any, Self, TypeVar, cast
 
 from msgspec import Struct
 
-from mapfold.errors import DataError
+from mapfold.errors import DataError, JobFailed
 from mapfold.formats.base import BLOCK_SIZE, MAX_RECORD, BadRecord, Block, Source
 from mapfold.formats.compression import Decompressed, codec_of
 from mapfold.formats.paths import WEB, InputFile, Paths, is_url, list_files, pin_all, shown
@@ -94,6 +94,7 @@ class FileSource(Source):
         self._patterns = pin_all(paths)
         self._split = switch("split", split)
         self._files: list[InputFile] | None = None
+        self._notes: list[str] = []
         self._homes: dict[str, list[tuple[int, tuple[str, ...]]]] = {}  # HDFS blocks: (offset, hosts)
 
     def can_cut(self, file: InputFile) -> bool:
@@ -112,15 +113,24 @@ class FileSource(Source):
         return list_files(self._patterns) if self._files is None else self._files
 
     def survey(self) -> Self:
-        files, homes = list_files(self._patterns), {}
+        notes: list[str] = []
+        files, homes = list_files(self._patterns, notes), {}
         if any(map(is_url, self._patterns)):
             from mapfold.formats.remote import block_homes
 
             homes = block_homes(files)
-        return self._with(_files=files, _homes=homes)
+        return self._with(_files=files, _homes=homes, _notes=notes)
+
+    def survey_notes(self) -> Sequence[str]:
+        return self._notes
+
+    def check_unchanged(self) -> None:
+        for file in self._listed():
+            if file.was_swapped():
+                raise JobFailed(str(file.changed()))
 
     def reader(self) -> Self:
-        return self._with(_patterns=(), _files=None, _homes={})
+        return self._with(_patterns=(), _files=None, _homes={}, _notes=[])
 
     def size(self) -> int:
         return sum(map(self.weight, self._listed()))

@@ -6,6 +6,7 @@ The original says that a path is missing whenever it cannot look, and its Java e
 import os
 from contextlib import suppress
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from fsspec.implementations.arrow import HadoopFileSystem
 from pyarrow.fs import FileSelector
@@ -21,7 +22,9 @@ class LibHdfs(HadoopFileSystem):  # type: ignore[misc]
 
     @classmethod
     def at(cls, root: str) -> "LibHdfs":
-        return cls(**cls._get_kwargs_from_urls(f"{root}/"))
+        url = urlsplit(root)
+        given = {"host": url.hostname, "port": url.port, "user": unquote(url.username or "")}
+        return cls(**{name: value for name, value in given.items() if value})  # type: ignore[arg-type]
 
     def info(self, path: str, **options: Any) -> Any:
         with suppress(FileNotFoundError):
@@ -30,8 +33,10 @@ class LibHdfs(HadoopFileSystem):  # type: ignore[misc]
         return super().info(path)
 
     def cat_file(self, path: str, start: int | None = None, end: int | None = None) -> Any:
-        # Unless told, it opens a range that starts at 0 as a stream, and then seeks.
-        return super().cat_file(path, start, end, seekable=True)
+        """Most versions of fsspec fetch the whole file, whatever the range."""
+        with self.fs.open_input_file(path) as file:
+            file.seek(start or 0)
+            return file.read(None if end is None else end - (start or 0))
 
     def rm(self, path: str, recursive: bool = False) -> None:
         """Deleting what is not there would be an I/O error like any other."""

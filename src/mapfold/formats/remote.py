@@ -5,51 +5,16 @@ import io
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
 from typing import IO, Any
 
 from mapfold.formats.base import BLOCK_SIZE
-from mapfold.formats.paths import HIDDEN, WEB, WILDCARD, InputFile, no_match
-from mapfold.formats.store import Entry, Store, in_parallel
+from mapfold.formats.paths import WEB, InputFile
+from mapfold.formats.spool import spool_file
+from mapfold.formats.store import Store, in_parallel
 
 _FIRST_FETCH = 512 << 10
 _LARGEST_FETCH = 8 << 20
 _WORTH_LOCATING = 32 << 10  # a smaller file is fetched as fast as its place is looked up
-
-
-def find_files(pattern: str) -> Iterator[InputFile]:
-    store = Store(pattern)
-    if pattern.startswith(WEB):  # a web server has no folders to list, and "?" starts a query
-        matches = list(filter(None, [store.info(pattern)]))
-    else:
-        matches = list(_matches(store, store.root, pattern[len(store.root) :].strip("/").split("/")))
-    if not matches:
-        raise no_match(pattern)
-    for entry in matches:
-        yield from store.files(entry.file.path, HIDDEN) if entry.is_folder else [entry.file]
-
-
-def _matches(store: Store, folder: str, parts: list[str]) -> Iterator[Entry]:
-    """As on a local disk, a name that exists stands for itself, and wildcards pass over a leading dot."""
-    while parts and not WILDCARD.search(parts[0]):
-        folder, parts = f"{folder}/{parts[0]}".rstrip("/"), parts[1:]
-    if not parts:
-        yield from filter(None, [store.info(folder)])
-        return
-    part, *rest = parts
-    children = store.children(folder)
-    shown = [entry for entry in children if part.startswith(".") or not entry.name.startswith(".")]
-    if part == "**":
-        yield from _matches(store, folder, rest)
-        matching, rest = [entry for entry in shown if entry.is_folder and rest], parts
-    else:
-        literal = [entry for entry in children if entry.name == part]
-        matching = literal or [entry for entry in shown if fnmatchcase(entry.name, part)]
-    for entry in matching:
-        if not rest:
-            yield entry
-        elif entry.is_folder:
-            yield from _matches(store, entry.file.path, rest)
 
 
 def block_homes(files: list[InputFile]) -> dict[str, list[tuple[int, tuple[str, ...]]]]:
@@ -68,9 +33,16 @@ class RemoteFile(io.RawIOBase):
     """Ranged reads that grow while they follow each other. Each checks that the file has not changed."""
 
     def __init__(self, file: InputFile, end: int) -> None:
-        self._file, self._end, self._store = file, end, Store(file.address)
+        self._file, self._end = file, end
         self._offset = 0
         self._held_at, self._held = 0, memoryview(b"")
+        self._copy: IO[bytes] | None = None  # of the whole file, if its server sends no ranges
+        self._store = Store(file.address)
+
+    def close(self) -> None:
+        if self._copy:
+            self._copy.close()
+        super().close()
 
     def readable(self) -> bool:
         return True
@@ -101,17 +73,42 @@ class RemoteFile(io.RawIOBase):
         ahead = min(ahead, max(self._end - start, 0) + BLOCK_SIZE)
         end = min(file.size, start + min(_LARGEST_FETCH, max(least, ahead)))
         self._held = memoryview(b"")
+        if self._copy or (data := self._read_range(start, end)) is None:
+            self._copy = self._copy or self._download()
+            self._copy.seek(start)
+            data = self._copy.read(min(end - start, _FIRST_FETCH))
+        self._held_at, self._held = start, memoryview(data)
+
+    def _read_range(self, start: int, end: int) -> bytes | None:
+        file = self._file
+        with self._unchanged():
+            data = self._store.read_range(file.address, start, end, file.size)
+        if data is not None and len(data) != end - start and not file.path.startswith(WEB):
+            raise OSError(errno.EIO, f"asked for {end - start} bytes and got {len(data)}", file.path)
+        return data
+
+    def _download(self) -> IO[bytes]:
+        file, copy = self._file, spool_file()
         try:
-            data = self._store.read(file.address, start, end)
+            with self._unchanged():
+                self._store.download(file.address, copy, file.size)
+            if copy.tell() != file.size:
+                raise OSError(
+                    errno.EIO, f"the server sent other than the {file.size} bytes it announced", file.path
+                )
+        except BaseException:
+            copy.close()
+            raise
+        return copy
+
+    @contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        try:
+            yield
         except OSError:
             self._check_unchanged()  # the likeliest reason
             raise
         self._check_unchanged()
-        if len(data) == file.size:  # a plain web server sends it all, whatever the range
-            start = 0
-        elif len(data) != end - start:
-            raise OSError(errno.EIO, f"asked for {end - start} bytes and got {len(data)}", file.path)
-        self._held_at, self._held = start, memoryview(data)
 
     def _check_unchanged(self) -> None:
         now = self._store.info(self._file.address)

@@ -10,6 +10,7 @@ from typing import IO, Any
 from mapfold.errors import UsageError
 from mapfold.formats.base import BLOCK_SIZE, Sink
 from mapfold.formats.compression import CODECS, SUFFIXES, Compressing
+from mapfold.formats.durable import durable_file
 from mapfold.formats.paths import is_url
 from mapfold.formats.text import TextSink
 
@@ -68,7 +69,7 @@ def part_size(path: str) -> int:
 def open_part(path: str, compression: str | None, scratch: str | None = None) -> Iterator[IO[bytes]]:
     """A binary file to write. A sink may close it, as a `TextIOWrapper` does when it is dropped.
 
-    A part that is bound for a URL waits in the folder `scratch` until it is whole.
+    The part is durable when the block ends. One for a URL waits in the folder `scratch` until it is whole.
     """
     with ExitStack() as stack:
         if is_url(path):
@@ -76,7 +77,7 @@ def open_part(path: str, compression: str | None, scratch: str | None = None) ->
 
             file = stack.enter_context(uploading(path, scratch))
         else:
-            file = stack.enter_context(open(path, "wb", buffering=BLOCK_SIZE))
+            file = stack.enter_context(durable_file(path))
         if compression:
             file = stack.enter_context(io.BufferedWriter(Compressing(file, compression), BLOCK_SIZE))
         yield file

@@ -9,11 +9,13 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from typing import IO, Any, TypeVar
+from urllib.parse import quote, unquote
 
 import fsspec
 from msgspec import Struct
 
 from mapfold.errors import MapfoldError, UsageError
+from mapfold.formats import azure, s3
 from mapfold.formats.paths import WEB, InputFile, shown
 
 T = TypeVar("T")
@@ -48,6 +50,11 @@ class Entry(Struct, frozen=True):
         return self.file.path.rpartition("/")[2]
 
 
+def _is_data(info: dict[str, Any]) -> bool:
+    """Consoles make a folder in a bucket as an empty object whose name ends in a slash."""
+    return info["type"] != "directory" and not (info["name"].endswith("/") and info["size"] == 0)
+
+
 def in_parallel(work: Callable[[T], R], things: Iterable[T]) -> list[R]:
     """For requests that mostly wait."""
     with ThreadPoolExecutor(8) as pool:
@@ -74,6 +81,8 @@ def _as_os_error(url: str) -> Iterator[None]:
         raise OSError(errno.ENOENT, os.strerror(errno.ENOENT), shown(url)) from None
     except Exception as error:  # each client library has failures of its own
         code = errno.EACCES if isinstance(error, PermissionError) else errno.EIO
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # as we download
+            code = error.errno
         raise OSError(code, _reason(error), shown(url)) from None
 
 
@@ -83,6 +92,7 @@ class Store:
     def __init__(self, url: str) -> None:
         self.scheme, rest = url.split("://", 1)
         self.root = f"{self.scheme}://{rest.partition('/')[0]}"
+        self._kind = OBJECT_STORES.get(self.scheme)
         if self.scheme not in fsspec.available_protocols() and self.scheme not in fsspec.registry:
             raise UsageError(f"{shown(url)}: no file system is known for {self.scheme}://")
         with _as_os_error(url):
@@ -91,6 +101,8 @@ class Store:
             except ImportError as error:
                 extra = _EXTRAS.get(self.scheme)
                 remedy = f"pip install 'mapfold[{extra}]'" if extra else error
+                if error.name == "requests_kerberos":
+                    remedy = "pip install requests-kerberos"
                 raise UsageError(f"{self.scheme}:// needs a package that is missing: {remedy}") from None
             except OSError as error:
                 if self.scheme != "hdfs":
@@ -118,43 +130,72 @@ class Store:
         return self._base + url[len(self.root) :] or "/"
 
     def _entry(self, info: dict[str, Any], url: str | None = None) -> Entry:
-        url = url or f"{self.root}/{info['name'][len(self._base) :].strip('/')}"
-        # Consoles make a folder in a bucket as an empty object whose name ends in a slash.
-        is_folder = info["type"] == "directory" or info["name"].endswith("/")
+        name = info["name"][len(self._base) :]
+        url = url or self.root + (name if self._kind == "s3" else f"/{name.strip('/')}")
+        is_folder = not _is_data(info)
         if info["size"] is None and not is_folder:
             raise OSError("the server does not say how large it is: download it first")
         version = next((str(info[key]).strip('"') for key in _VERSION_KEYS if info.get(key)), "")
+        if "fileId" in info:  # WebHDFS's inode number
+            version += f" {info['fileId']}"
         path = shown(url) if url.startswith(WEB) else url
         return Entry(InputFile(path, info["size"] or 0, version, "" if path == url else url), is_folder)
 
     def info(self, url: str) -> Entry | None:
         with suppress(FileNotFoundError), _as_os_error(url):
-            return self._entry(self._fs.info(self._path(url)), url)
+            if not url.startswith(WEB):
+                return self._entry(self._fs.info(self._path(url)), url)
+            from mapfold.formats import web
+
+            return self._entry(web.info(self._fs, url), url)
         return None
 
     def children(self, url: str) -> list[Entry]:
         with suppress(FileNotFoundError), _as_os_error(url):
+            if self._kind == "s3":
+                listed = s3.listing(self._fs, self._path(url), recursive=False)
+                return [self._entry(info) for info in listed if info["type"] == "directory" or _is_data(info)]
             entries = map(self._entry, self._fs.ls(self._path(url), detail=True))
             return [entry for entry in entries if entry.file.path.rstrip("/") != url]
         return []
 
-    def files(self, url: str, hidden: tuple[str, ...] = ()) -> list[InputFile]:
-        """Every file below a folder, but for those behind a name that starts with one of `hidden`."""
-        if self.scheme not in OBJECT_STORES:  # fsspec's `find` passes over folders that it cannot read
-            shown = [entry for entry in self.children(url) if not entry.name.startswith(hidden)]
-            below = [
-                file for entry in shown if entry.is_folder for file in self.files(entry.file.path, hidden)
-            ]
-            return below + [entry.file for entry in shown if not entry.is_folder]
-        with _as_os_error(url):
-            entries = map(self._entry, self._fs.find(self._path(url), detail=True).values())
-            files = [entry.file for entry in entries if not entry.is_folder and entry.file.path != url]
-        return [file for file in files if not any(f"/{mark}" in file.path[len(url) :] for mark in hidden)]
+    def files(self, url: str, enter: Callable[[str], bool] = lambda _: True) -> list[InputFile]:
+        """Every file below a folder. Where folders are real, those that `enter` refuses are left out."""
+        if not self._kind:  # fsspec's `find` passes over folders that it cannot read
+            entries = self.children(url)
+            folders = [entry.file.path for entry in entries if entry.is_folder and enter(entry.file.path)]
+            below = [file for folder in folders for file in self.files(folder, enter)]
+            return below + [entry.file for entry in entries if not entry.is_folder]
+        with suppress(FileNotFoundError), _as_os_error(url):
+            if self._kind == "s3":
+                listed = s3.listing(self._fs, self._path(url), recursive=True)
+                return [self._entry(info).file for info in listed if _is_data(info)]
+            found = self._fs.find(self._path(url), detail=True)
+            if isinstance(found, list):  # adlfs has met a blob with the folder's name, and looked no further
+                raise NotADirectoryError("a blob has the name of this folder: remove or rename it")
+            entries = list(map(self._entry, found.values()))
+            return [entry.file for entry in entries if not entry.is_folder and entry.file.path != url]
+        return []
 
     def read(self, url: str, start: int | None = None, end: int | None = None) -> bytes:
         with _as_os_error(url):
             data: bytes = self._fs.cat_file(self._path(url), start=start, end=end)
             return data
+
+    def read_range(self, url: str, start: int, end: int, size: int) -> bytes | None:
+        """A web server may send fewer bytes. `None` if it sends no ranges, so that it takes `download`."""
+        if not url.startswith(WEB):
+            return self.read(url, start, end)
+        from mapfold.formats import web
+
+        with _as_os_error(url):
+            return web.read_range(self._fs, url, start, end, size)
+
+    def download(self, url: str, file: IO[bytes], most: int) -> None:
+        from mapfold.formats import web
+
+        with _as_os_error(url):
+            web.download(self._fs, url, file, most)
 
     def write(self, url: str, data: bytes | IO[bytes]) -> None:
         source = io.BytesIO(data) if isinstance(data, bytes) else data
@@ -167,9 +208,42 @@ class Store:
             with self._fs.open(self._path(url), "wb", block_size=part) as target:
                 shutil.copyfileobj(source, target, 1 << 20)
 
-    def copy(self, url: str, target: str) -> None:
+    def write_labelled(self, url: str, label: str) -> None:
+        """An empty file. On S3 and WebHDFS it carries a short text, which `label_of` gives back."""
+        label = quote(os.fsencode(label))
         with _as_os_error(url):
-            self._fs.cp_file(self._path(url), self._path(target))
+            if self._kind == "s3":
+                s3.write_labelled(self._fs, self._path(url), label)
+                return
+        self.write(url, b"")
+        with _as_os_error(url):
+            if self.scheme == "webhdfs":
+                self._fs.set_label(self._path(url), label)
+
+    def label_of(self, url: str) -> str | None:
+        label = None
+        with _as_os_error(url):
+            if self._kind == "s3":
+                label = s3.label_of(self._fs, self._path(url))
+            elif self.scheme == "webhdfs":
+                label = self._fs.label_of(self._path(url))
+        return label and unquote(label, errors="surrogateescape")
+
+    def copy_access(self, url: str, target: str) -> None:
+        """On WebHDFS only: no other client can see or set who may use a folder."""
+        with _as_os_error(url):
+            if self.scheme == "webhdfs":
+                self._fs.copy_access(self._path(url), self._path(target))
+
+    def copy(self, url: str, target: str) -> None:
+        """By the server. The copy is whole when this returns."""
+        with _as_os_error(url):
+            if self._kind == "s3":
+                s3.copy(self._fs, self._path(url), self._path(target))
+            elif self._kind == "az":
+                azure.copy(self._fs, self._path(url), self._path(target))
+            else:
+                self._fs.cp_file(self._path(url), self._path(target))
 
     def remove_file(self, url: str) -> None:
         with suppress(FileNotFoundError), _as_os_error(url):

@@ -19,6 +19,8 @@ import requests
 from fsspec.implementations.webhdfs import WebHDFS
 
 _TIMEOUT = (10, 120)  # seconds to connect, and of silence
+_CREATE_FLAGS = "create,overwrite,sync_block"  # the last has each data node sync a block before it answers
+_LABEL = "user.mapfold"
 _TRIES = 4
 _PICKS_BEFORE_ANY = 20
 _SHUN_SECONDS = 60
@@ -94,11 +96,40 @@ class WebHdfs(WebHDFS):  # type: ignore[misc]
             source.seek(0)
             return self.session.put(location, body, headers={"content-type": "application/octet-stream"})
 
-        self._at_a_data_node(send, "CREATE", "put", path, overwrite="true")
+        self._at_a_data_node(send, "CREATE", "put", path, overwrite="true", createflag=_CREATE_FLAGS)
 
     def mv(self, path: str, target: str) -> None:
         if not self._call("RENAME", "put", path, destination=target).json()["boolean"]:
             raise OSError(f"HDFS refused to rename {path} to {target}")
+
+    def set_label(self, path: str, label: str) -> None:
+        attribute = {"xattr.name": _LABEL, "xattr.value": f"0x{label.encode().hex()}"}
+        with suppress(RuntimeError, ValueError):  # extended attributes may be switched off
+            self._call("SETXATTR", "put", path, flag="CREATE", **attribute)
+
+    def label_of(self, path: str) -> str | None:
+        with suppress(RuntimeError, ValueError, PermissionError):
+            for attribute in self._call("GETXATTRS", path=path, encoding="hex").json()["XAttrs"]:
+                if attribute["name"] == _LABEL:
+                    return bytes.fromhex(attribute["value"].removeprefix("0x")).decode()
+        return None
+
+    def copy_access(self, path: str, target: str) -> None:
+        """Give a folder the group, mode and access list of another. Its owner can always write to it."""
+        old, new = self.info(path), self.info(target)
+        mode = int(old["permission"], 8) | 0o700
+        if new["group"] != old["group"]:
+            try:
+                self.chown(target, group=old["group"])
+            except PermissionError:  # our own group gets what anybody had
+                mode = mode & ~0o070 | (mode & 0o007) << 3
+        with suppress(PermissionError):  # kept parts may be a colleague's
+            if new.get("aclBit"):
+                self._call("REMOVEACL", "put", target)
+            if old.get("aclBit"):
+                entries = self._call("GETACLSTATUS", path=path).json()["AclStatus"]["entries"]
+                self._call("MODIFYACLENTRIES", "put", target, aclspec=",".join(entries))
+            self.chmod(target, f"{mode:o}")
 
     def blocks(self, path: str) -> list[tuple[int, tuple[str, ...]]]:
         found = self._call("GETFILEBLOCKLOCATIONS", path=path).json()["BlockLocations"]["BlockLocation"]

@@ -1,29 +1,23 @@
 """The rules for an output, which are the same on every file system."""
 
 import posixpath
-import re
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from mapfold.driver.commit.ownership import users_own
 from mapfold.errors import JobFailed, MapfoldError, UsageError
+from mapfold.formats.hidden import COMMIT_PLAN, SUCCESS, staging_folder
 from mapfold.settings import switch
-
-SUCCESS = "_SUCCESS"
-# What a job leaves, here or on Hadoop, and what a file browser adds. Anything else is the user's own.
-# mapfold 0.2.0 kept the job's log in `.mapfold/`.
-_LEFT_BY_A_JOB = re.compile(rf"\.?part-([mr]-)?[0-9]{{5,}}[^/]*|\.?{SUCCESS}(\.crc)?|\.mapfold/|\.DS_Store")
 
 
 class Destination(ABC):
     """An output folder, and a hidden staging folder beside it that one job at a time may hold."""
 
     def __init__(self, path: str) -> None:
-        parent, name = posixpath.split(path)
-        tag = zlib.crc32(name.encode(errors="surrogateescape"))
         self.path = path
-        self.staging = posixpath.join(parent, f".{name[:40]}.{tag:08x}.mapfold")
+        self.staging = staging_folder(path)
+        self._plan = f"{self.staging}/{COMMIT_PLAN}"
         self._parts = f"{self.staging}/parts"
         self._overwrite = False
         self._locked = False
@@ -60,11 +54,13 @@ class Destination(ABC):
             self._remove_file(staged)
 
     def _may_prune(self) -> bool:
-        return self._locked
+        return self._locked and self._still_locked()
 
     def commit(self, parts: Sequence[tuple[str, str]]) -> None:
         """Publish (staged path, final name) pairs. The files of losing attempts are dropped."""
         with self._failing_as(JobFailed, "commit"):
+            if not self._still_locked():
+                raise JobFailed(f"this job was silent for so long that another has taken over {self.path}")
             self._check_replaceable(JobFailed)
             self._publish(parts)
         self.abandon(keep=False)
@@ -104,9 +100,9 @@ class Destination(ABC):
         names = self._names()
         if names is None:
             return
-        foreign = [name for name in names if not _LEFT_BY_A_JOB.fullmatch(name)]
+        foreign = users_own(names, self._label() if SUCCESS in names else None)
         if foreign or (set(names) - {".DS_Store"} and SUCCESS not in names):
-            why = f"it holds {min(foreign)!r}" if foreign else f"it has no {SUCCESS}"
+            why = f"it holds {foreign[0]!r}" if foreign else f"it has no {SUCCESS}"
             raise failure(
                 f"the output {self.path} already exists, and overwrite replaces only an empty folder "
                 f"or an earlier job's output ({why}): remove it, or write somewhere else"
@@ -132,7 +128,18 @@ class Destination(ABC):
 
     @abstractmethod
     def _names(self) -> list[str] | None:
-        """What the output holds, a folder with "/" after its name; None if there is no output."""
+        """All that the output holds, a folder with "/" after its name; None if there is no output.
+
+        Of the folders in it, only `.mapfold/` need be entered: any other is the user's already.
+        """
+
+    @abstractmethod
+    def _write_success(self, folder: str, parts: Sequence[str]) -> None:
+        """Write the empty marker, with `label_for(parts)` as an attribute where files can have one."""
+
+    @abstractmethod
+    def _label(self) -> str | None:
+        """That attribute of the output's marker."""
 
     @abstractmethod
     def _overlap(self, inputs: Sequence[str]) -> str | None:
@@ -151,6 +158,10 @@ class Destination(ABC):
     @abstractmethod
     def _lock(self) -> None:
         """Make the staging folder and hold it, or raise `_busy()`."""
+
+    @abstractmethod
+    def _still_locked(self) -> bool:
+        """False if the lock was a lease, which has lapsed and been taken over."""
 
     @abstractmethod
     def _recover(self) -> None:

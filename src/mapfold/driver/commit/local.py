@@ -1,19 +1,23 @@
 """An output on a local or mounted disk."""
 
-import fcntl
 import os
 import stat
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import IO
 
+from mapfold.backends.locks import FolderLock
+from mapfold.driver.commit.ownership import label_for
 from mapfold.driver.commit.renamed import RenamedFolder
 from mapfold.errors import UsageError
+from mapfold.formats.durable import durable_file, sync_folder
+from mapfold.formats.hidden import SUCCESS
 from mapfold.formats.paths import is_url
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 _RENAME_SWAP = 2
+_LABEL = "user.mapfold"
+_ACCESS_LISTS = ("system.posix_acl_access", "system.posix_acl_default")
 
 
 def _exchange(first: str, second: str) -> bool:
@@ -26,6 +30,27 @@ def _exchange(first: str, second: str) -> bool:
     return (
         hasattr(libc, "renameat2") and libc.renameat2(_AT_FDCWD, one, _AT_FDCWD, other, _RENAME_EXCHANGE) == 0
     )
+
+
+def _attribute(path: str, name: str) -> bytes:
+    """Empty if the file has none of that name, or the system has no extended attributes."""
+    with suppress(OSError, AttributeError):
+        return os.getxattr(path, name)
+    return b""
+
+
+def _set_attribute(path: str, name: str, value: bytes) -> None:
+    with suppress(OSError, AttributeError):
+        if value:
+            os.setxattr(path, name, value)
+        else:
+            os.removexattr(path, name)
+
+
+def _names_in(folder: str) -> list[str]:
+    """A job makes only plain files, so a link or a pipe gets a slash as a folder does."""
+    with os.scandir(folder) as entries:
+        return [entry.name + "/" * (not entry.is_file(follow_symlinks=False)) for entry in entries]
 
 
 class LocalFolder(RenamedFolder):
@@ -53,8 +78,17 @@ class LocalFolder(RenamedFolder):
             raise self._not_a_folder()
         if os.path.ismount(self.path):
             raise UsageError(f"the output {self.path} is a mount point: name a new folder inside it")
-        with os.scandir(self.path) as entries:
-            return [entry.name + "/" * entry.is_dir() for entry in entries]
+        names = _names_in(self.path)
+        if ".mapfold/" in names and not os.path.islink(f"{self.path}/.mapfold"):
+            names += [f".mapfold/{name}" for name in _names_in(f"{self.path}/.mapfold")]
+        return names
+
+    def _write_success(self, folder: str, parts: Sequence[str]) -> None:
+        with durable_file(f"{folder}/{SUCCESS}") as marker:
+            _set_attribute(marker.name, _LABEL, os.fsencode(label_for(parts)))
+
+    def _label(self) -> str | None:
+        return os.fsdecode(_attribute(f"{self.path}/{SUCCESS}", _LABEL)) or None
 
     def _overlap(self, inputs: Sequence[str]) -> str | None:
         output = os.stat(self.path)
@@ -95,15 +129,14 @@ class LocalFolder(RenamedFolder):
             os.makedirs(self.staging, exist_ok=True)
             with suppress(FileNotFoundError):
                 self._check_owner()
-                lock = open(self._lock_path, "ab", buffering=0)  # noqa: SIM115 (held until `_release`)
                 try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    self._held = FolderLock(self.staging, self._lock_path)
                 except BlockingIOError:
-                    lock.close()
                     raise self._busy() from None
-                if os.path.samestat(os.fstat(lock.fileno()), os.stat(self._lock_path)):
-                    self._lock_file = lock
-                    return
+                return
+
+    def _still_locked(self) -> bool:
+        return self._held.is_held()
 
     def _check_owner(self) -> None:
         """Where anybody may add names, as in /tmp, somebody else could have planted the staging folder."""
@@ -112,44 +145,60 @@ class LocalFolder(RenamedFolder):
         if stat.S_ISLNK(status.st_mode) or (shared and status.st_uid != os.geteuid()):
             raise UsageError(f"{self.staging} is a link or belongs to another user: write somewhere else")
 
-    def _make_folder(self, path: str) -> None:
-        os.makedirs(path, exist_ok=True)
+    def _identity(self, folder: str) -> int:
+        return os.stat(folder).st_ino
 
-    def _write(self, path: str, source: IO[bytes]) -> None:
+    def _sync(self, folder: str) -> None:
+        sync_folder(folder)
+
+    def _make_folder(self, path: str) -> None:
+        """Nobody may read the new data who may not read the old. The owner must be able to move it."""
+        if not os.path.exists(self.path):
+            os.makedirs(path, exist_ok=True)
+            return
+        old = os.stat(self.path)
+        mode = stat.S_IMODE(old.st_mode) | stat.S_IRWXU
+        os.makedirs(path, mode, exist_ok=True)  # which is all that a mount without chmod allows
+        if os.stat(path).st_gid != old.st_gid:
+            try:
+                os.chown(path, -1, old.st_gid)
+            except OSError:  # our own group gets what anybody had
+                mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+        for name in _ACCESS_LISTS:
+            _set_attribute(path, name, _attribute(self.path, name))
+        with suppress(OSError):  # kept parts may be a colleague's, and some mounts have no modes
+            os.chmod(path, mode)
+
+    def _read(self, path: str) -> bytes:
+        with open(path, "rb") as file:
+            return file.read()
+
+    def _write(self, path: str, data: bytes) -> None:
         with open(path, "wb") as file:
-            file.writelines(source)
+            file.write(data)
 
     def _rename(self, path: str, target: str) -> None:
         os.rename(path, target)
 
     def _prepare(self) -> None:
         super()._prepare()
-        if os.path.exists(self.path):
-            self._guard_like_the_output(self._parts)
-
-    def _guard_like_the_output(self, folder: str) -> None:
-        """Nobody may read the new data who may not read the old. The owner must be able to move it."""
-        old = os.stat(self.path)
-        mode = stat.S_IMODE(old.st_mode) | stat.S_IRWXU
-        if os.stat(folder).st_gid != old.st_gid:
-            try:
-                os.chown(folder, -1, old.st_gid)
-            except OSError:  # our own group gets what anybody had
-                mode = mode & ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
-        with suppress(PermissionError):  # kept parts may be a colleague's, and some mounts have no modes
-            os.chmod(folder, mode)
+        for folder in self._made:  # now, since a job that resumes will not know that they are new
+            sync_folder(os.path.dirname(folder))
 
     def _replace(self) -> None:
-        self._guard_like_the_output(self._new)
         if not _exchange(self._new, self.path):
             super()._replace()
 
     def _release(self, keep: bool) -> None:
-        with self._lock_file:
+        try:
+            if not self._still_locked():  # what is staged is another job's
+                return
             self._recover()
             if keep and os.path.isdir(self._parts) and os.listdir(self._parts):
                 return
             self._remove(self._parts)
             os.unlink(self._lock_path)
+        finally:
+            self._held.release()
         for folder in (self.staging, *self._made):
             os.rmdir(folder)  # fails, as it should, at the first that holds anything

@@ -5,12 +5,13 @@ import posixpath
 from abc import abstractmethod
 from collections.abc import Sequence
 from functools import cached_property
-from typing import IO
 
-from mapfold.driver.commit.destination import SUCCESS, Destination
-from mapfold.driver.commit.lease import Lease
+from mapfold.driver.commit.destination import Destination
+from mapfold.driver.commit.lease import StoreLease
+from mapfold.driver.commit.ownership import label_for
 from mapfold.driver.commit.renamed import RenamedFolder
-from mapfold.errors import JobFailed, UsageError
+from mapfold.errors import UsageError
+from mapfold.formats.hidden import SUCCESS
 from mapfold.formats.paths import is_url, url_parts
 from mapfold.formats.store import HDFS, OBJECT_STORES, Store, in_parallel
 
@@ -36,20 +37,20 @@ class RemoteFolder(Destination):
     def _store(self) -> Store:
         return Store(self.path)
 
-    def commit(self, parts: Sequence[tuple[str, str]]) -> None:
-        with self._failing_as(JobFailed, "commit"):
-            if not self._lease.renew():
-                raise JobFailed(f"this job was silent for so long that another has taken over {self.path}")
-        super().commit(parts)
-
     def _staged_sizes(self) -> dict[str, int]:
         return {file.path: file.size for file in self._store.files(self._parts)}
 
     def _remove_file(self, path: str) -> None:
         self._store.remove_file(path)
 
-    def _may_prune(self) -> bool:
-        return super()._may_prune() and self._lease.renew()
+    def _still_locked(self) -> bool:
+        return self._lease.renew()
+
+    def _write_success(self, folder: str, parts: Sequence[str]) -> None:
+        self._store.write_labelled(f"{folder}/{SUCCESS}", label_for(parts))
+
+    def _label(self) -> str | None:
+        return self._store.label_of(f"{self.path}/{SUCCESS}")
 
     def _overlap(self, inputs: Sequence[str]) -> str | None:
         output = _address(self.path)
@@ -71,13 +72,13 @@ class RemoteFolder(Destination):
         return entry is not None
 
     def _lock(self) -> None:
-        self._lease = Lease(self._store, self.staging)
+        self._lease = StoreLease(self._store, self.staging)
         if not self._lease.acquire():
             raise self._busy()
 
     def _release(self, keep: bool) -> None:
         try:
-            if self._lease.renew():  # or else what is staged is another job's
+            if self._still_locked():  # or else what is staged is another job's
                 self._tidy(keep)
         finally:
             self._lease.release()
@@ -90,13 +91,28 @@ class HdfsFolder(RemoteFolder, RenamedFolder):
     def _names(self) -> list[str] | None:
         if not self._is_there():
             return None
-        return [entry.name + "/" * entry.is_folder for entry in self._store.children(self.path)]
+        names = self._names_in(self.path)
+        return names + [f".mapfold/{name}" for name in self._names_in(f"{self.path}/.mapfold")]
+
+    def _names_in(self, folder: str) -> list[str]:
+        return [entry.name + "/" * entry.is_folder for entry in self._store.children(folder)]
+
+    def _identity(self, folder: str) -> int:
+        return 0  # HDFS never swaps folders
+
+    def _sync(self, folder: str) -> None:
+        """The name node has synced its journal by the time that it answers."""
 
     def _make_folder(self, path: str) -> None:
         self._store.make_folder(path)
+        if self._exists(self.path):
+            self._store.copy_access(self.path, path)
 
-    def _write(self, path: str, source: IO[bytes]) -> None:
-        self._store.write(path, source)
+    def _read(self, path: str) -> bytes:
+        return self._store.read(path)
+
+    def _write(self, path: str, data: bytes) -> None:
+        self._store.write(path, data)
 
     def _rename(self, path: str, target: str) -> None:
         self._store.rename(path, target)
@@ -117,16 +133,11 @@ class ObjectFolder(RemoteFolder):
     The plan is stored first and the staged parts are kept to the end, so the next job can finish the work.
     """
 
-    def __init__(self, path: str) -> None:
-        super().__init__(path)
-        self._plan = f"{self.staging}/commit.json"
-
     def _below(self) -> list[str]:
         return [file.path[len(self.path) + 1 :] for file in self._store.files(self.path)]
 
     def _names(self) -> list[str] | None:
-        names = self._below() if self._is_there() else []
-        return ["".join(name.partition("/")[:2]) for name in names] or None
+        return (self._is_there() and self._below()) or None
 
     def _lock(self) -> None:
         if not self._exists(self._store.root):
@@ -156,7 +167,7 @@ class ObjectFolder(RemoteFolder):
         store.remove_file(f"{self.path}/{SUCCESS}")
         in_parallel(lambda name: store.remove_file(f"{self.path}/{name}"), plan["delete"])
         in_parallel(lambda names: store.copy(self.staged(names[0]), f"{self.path}/{names[1]}"), plan["copy"])
-        store.write(f"{self.path}/{SUCCESS}", b"")
+        self._write_success(self.path, [name for _, name in plan["copy"]])
         store.remove_file(self._plan)
 
     def _tidy(self, keep: bool) -> None:
