@@ -140,3 +140,21 @@ def test_a_key_five_times_the_budget_stays_within_it(out, scratch):
     job.write(out, workers=1, memory="160MB", scratch=scratch, compress_runs=True)
     assert f"hot\t{expected}" in lines(out)
     assert not job_folders(scratch)
+
+
+def test_work_on_an_input_that_was_swapped_is_not_resumed(scratch, out, tmp_path):
+    old, new = tmp_path / "in.txt", tmp_path / "new.txt"
+    for path, text in (old, "a\n"), (new, "b\n"):
+        path.write_text(text * 4)
+        os.utime(path, (5, 5))
+
+    def swap(records):
+        yield from records
+        if new.exists():
+            os.rename(new, old)
+
+    job = mf.text(old).map_partitions(swap)
+    with pytest.raises(mf.JobFailed, match="has changed"):
+        job.write(out, workers=0, split_size=4, scratch=scratch)
+    job.write(out, workers=0, split_size=4, scratch=scratch, resume=True)
+    assert lines(out) == ["b"] * 4

@@ -121,7 +121,7 @@ def ending_of(activity: Activity, scratch: str) -> Raised | InputLost:
     if cause == "fatal" and isinstance(error, OSError):
         return Raised(attempt, cause, no_room_in(scratch, error))
     traceback = user_traceback(error, own_frames=cause == "internal") if cause in ("user", "internal") else ""
-    evidence = Evidence(error, getattr(failure, "record", None))
+    evidence = Evidence(error, failure.record)
     return Raised(
         attempt, cause, summary_of(error), traceback, failure.place, len(activity.skipped), evidence
     )
