@@ -70,8 +70,22 @@ def test_nanoseconds_are_kept_and_change_no_other_value(tmp_path, int96):
     )
 
 
-def test_a_time_of_day_is_not_cut_short(tmp_path):
-    pq.write_table(pa.table({"at": pa.array([1000, 1001], pa.time64("ns"))}), tmp_path / "a")
+def test_nanoseconds_inside_a_list_are_kept(tmp_path):
+    column = pa.array([[1001, 2000], None, [3000]], pa.list_(pa.timestamp("ns")))
+    pq.write_table(pa.table({"at": column}), tmp_path / "a", use_deprecated_int96_timestamps=True)
+    assert [row["at"] for row in records(ParquetSource(tmp_path / "a"))] == column.to_pylist()
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (pa.time64("ns"), 1001),
+        (pa.list_(pa.struct({"t": pa.time64("ns")})), [{"t": 1001}]),
+        (pa.map_(pa.string(), pa.time64("ns")), [("t", 1001)]),
+    ],
+)
+def test_a_time_of_day_is_not_cut_short(tmp_path, kind, value):
+    pq.write_table(pa.table({"at": pa.array([None, value], kind)}), tmp_path / "a")
     with pytest.raises(DataError, match="cannot hold a value of the column 'at'"):
         records(ParquetSource(tmp_path / "a"))
 

@@ -251,7 +251,7 @@ def test_a_first_row_that_is_unlike_a_header_needs_the_users_word(tmp_path, text
     assert len(records(CsvSource(path, skip_lines=0))) == text.count("\n") - 1
 
 
-@pytest.mark.parametrize("separator", "\t|")
+@pytest.mark.parametrize("separator", "\t|;")
 @pytest.mark.parametrize(
     "titles", [['"Untitled', "Plain", 'Remix 12"'], ['"A', 'B"'], ['"Never closed', "x"], ['"Hi" she said']]
 )

@@ -116,3 +116,10 @@ def test_heavy_items_among_light_ones_get_splits_of_their_own(wrap):
 def test_a_large_object_that_all_items_share_does_not_multiply_the_splits():
     table = np.zeros(2 << 20)
     assert len(Items([(n, table) for n in range(50)]).splits(1 << 40)) == 1
+
+
+def test_items_that_hold_each_other_are_weighed_once():
+    nodes = [[] for _ in range(15)]
+    for node in nodes:
+        node.extend(nodes)
+    assert Items(nodes).size() < 1 << 20

@@ -31,8 +31,6 @@ from mapfold.settings import switch, whole_number
 # A task may have to look back this far for a quote, which over a network must be less than `MAX_RECORD`.
 REMOTE_ROW_LIMIT = 8 << 20
 _EXCEL_HINT = re.compile(rb"sep=([ -!#-~\t])(?:\r\n?|\n)")
-# Spreadsheets write these, with quoting. Files with tabs or pipes are as often written with none.
-_ALWAYS_QUOTED = ",;"
 _QUOTING_ADVICE = "if quotes in this file are plain text, pass quoting=False (--no-quoting)"
 
 
@@ -196,7 +194,8 @@ class CsvSource(DetectingFiles, LineSource):
             raise self._fault(path, position, f"{why}: {advice}") from None
 
     def _doubts_quotes(self, layout: Layout) -> bool:
-        return self._quoting is None and layout.dialect.delimiter not in _ALWAYS_QUOTED
+        """With commas, RFC 4180 settles it. Files with other separators are often written with no quoting."""
+        return self._quoting is None and layout.dialect.delimiter != ","
 
     def _refuse_swallowed_rows(self, path: str, layout: Layout, position: int, row: bytes) -> None:
         """Two stray quotes make one field of all the rows between them, and the result may be valid CSV."""

@@ -1,6 +1,7 @@
 """Records that the calling program already holds."""
 
 import marshal
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
@@ -16,6 +17,7 @@ from mapfold.formats.weight import PLAIN_TYPES, weight
 _SAMPLES = 64
 _SMALLEST_ITEM = 16
 _SMALL_ITEM = 1024
+_HELD_AT_ONCE = (list, tuple, set, frozenset, deque, dict, *map(type, ({}.keys(), {}.values(), {}.items())))
 _HEAVIEST_SPLIT = 8 << 20  # a worker holds all of a split, both pickled and as objects
 
 Split = tuple[int, Sequence[Any], int]  # the index of its first item, its items, and their size
@@ -75,7 +77,7 @@ class Items(Source):
         self._items: Callable[[], Sequence[Any]]
         if isinstance(iterable, range):
             self._items = partial(range, iterable.start, iterable.stop, iterable.step)
-        elif type(iterable) in (list, tuple, set, frozenset):
+        elif type(iterable) in _HELD_AT_ONCE:
             self._items = snapshot_of_list(list(iterable))
         else:
             self._items = snapshot_of_iterator(iterator)

@@ -11,6 +11,7 @@ from mapfold.formats.base import MAX_RECORD, Block
 from mapfold.formats.detection import DetectingFiles
 from mapfold.formats.filesource import EXPANSION, TO_THE_END, Piece
 from mapfold.formats.parquet_batches import batch_rows, even_tables
+from mapfold.formats.parquet_values import values_of, with_nanoseconds
 from mapfold.formats.paths import InputFile, Paths
 from mapfold.formats.rows import column_names, dict_maker
 from mapfold.formats.signatures import PARQUET
@@ -34,33 +35,6 @@ def _row_at(offset: int, size: int, groups: Sequence[Any]) -> int:
             return first + rows * round(cuts * (row - first) / rows) // cuts
         first += rows
     return first
-
-
-def _values(column: Any) -> Any:
-    """For nanoseconds Arrow gives pandas's types, even for whole microseconds, and it cuts times of day."""
-    import pyarrow as pa
-
-    kind = column.type
-    if getattr(kind, "unit", None) != "ns":
-        return column.to_pylist()
-    if pa.types.is_time(kind):
-        return column.cast(pa.time64("us")).to_pylist()
-    coarse = pa.timestamp("us", kind.tz) if pa.types.is_timestamp(kind) else pa.duration("us")
-    try:
-        return column.cast(coarse).to_pylist()
-    except pa.ArrowInvalid:
-        return _with_nanoseconds(column.cast(coarse, safe=False), column)
-
-
-def _with_nanoseconds(coarse: Any, fine: Any) -> Any:
-    """The values of `coarse`, but those of `fine` where it has digits that microseconds lack."""
-    micro, nano = (column.cast("int64").fill_null(0).to_numpy() for column in (coarse, fine))
-    values = coarse.to_pylist()
-    for index in (nano != micro * 1000).nonzero()[0].tolist():  # both sides wrap round alike
-        if abs(int(nano[index]) - int(micro[index]) * 1000) >= 1000:
-            raise ValueError(f"{values[index]} has nanoseconds, which only the years 1677 to 2262 can")
-        values[index] = fine[index].as_py()
-    return values
 
 
 def _side_by_side(batch: Any, fine: Any) -> Any:
@@ -105,7 +79,8 @@ class ParquetSource(DetectingFiles):
         leaves = [
             (index, leaf) for index, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(wanted)
         ]
-        int96 = [leaf.path for _, leaf in leaves if leaf.physical_type == "INT96" and leaf.path in names]
+        stamps = [f"{leaf.path}." for _, leaf in leaves if leaf.physical_type == "INT96"]
+        int96 = [name for name in names if any(stamp.startswith(f"{name}.") for stamp in stamps)]
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         start, end = (_row_at(edge, piece.file.size, groups) for edge in (piece.start, piece.end))
         for index, (row, after) in enumerate(
@@ -148,9 +123,9 @@ class ParquetSource(DetectingFiles):
         for name in names:
             try:
                 if _FINE + name in present:
-                    columns.append(_with_nanoseconds(batch.column(name), batch.column(_FINE + name)))
+                    columns.append(with_nanoseconds(batch.column(name), batch.column(_FINE + name)))
                 else:
-                    columns.append(_values(batch.column(name)))
+                    columns.append(values_of(batch.column(name)))
             except (ValueError, OverflowError) as error:
                 raise DataError(
                     f"{path}, from row {first}: Python cannot hold a value of the column {name!r} ({error}); "

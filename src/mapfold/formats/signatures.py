@@ -39,7 +39,7 @@ _OTHERS = {
     "HDF5": rb"\x89HDF\r\n",
     "NumPy": rb"\x93NUMPY",
     "pickle": rb"\x80[\x04\x05]\x95",
-    "PDF": rb"%PDF-\d\.\d",
+    "PDF": rb"%PDF-\d\.\d\s+% ?[\x80-\xff]",
     "PNG": rb"\x89PNG\r\n",
     "JPEG": rb"\xff\xd8\xff",
 }

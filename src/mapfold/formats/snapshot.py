@@ -15,6 +15,8 @@ from operator import is_
 from types import FunctionType
 from typing import Any
 
+from mapfold.errors import UsageError
+
 _UNCHANGING = frozenset({str, bytes, int, float, bool, type(None), date, datetime})
 _LARGE = 1 << 12  # from this size, items that hold one unchanged object share one pickle of it
 
@@ -60,7 +62,10 @@ class _Snapshot:
 
     def __init__(self, value: Any, keeps_instances: bool = False) -> None:
         pickler = _Pickler(file := io.BytesIO(), keeps_instances)
-        pickler.dump(value)
+        try:
+            pickler.dump(value)
+        except (RecursionError, pickle.PicklingError) as error:
+            raise UsageError(f"an item cannot be copied: {error}") from None
         self.value, self.keeps_instances = value, keeps_instances
         self.pickled, self.kept = file.getvalue(), pickler.kept
 
