@@ -4,6 +4,7 @@ counts = mf.text("books/*.txt").flat_map(mapper).reduce(reducer)
 counts.write("counts")
 """
 
+from mapfold import variables  # noqa: F401 (it notes the environment before the program changes it)
 from mapfold.version import __version__
 
 TYPE_CHECKING = False
@@ -12,7 +13,8 @@ if TYPE_CHECKING:
     from mapfold.driver.result import Result
     from mapfold.errors import JobFailed, MapfoldError
     from mapfold.formats.base import Sink, Source
-    from mapfold.shipping import per_worker
+    from mapfold.shipping import import_in_workers, per_worker
+    from mapfold.shuffle.keyform import stable_hash
     from mapfold.sources import binary, csv, files, items, jsonl, parquet, read, text
     from mapfold.tasks.activity import context, increment
 
@@ -29,12 +31,14 @@ __all__ = [
     "context",
     "csv",
     "files",
+    "import_in_workers",
     "increment",
     "items",
     "jsonl",
     "parquet",
     "per_worker",
     "read",
+    "stable_hash",
     "text",
     "union",
 ]
@@ -44,7 +48,8 @@ _HOMES = {
     "driver.result": "Result",
     "errors": "JobFailed MapfoldError",
     "formats.base": "Sink Source",
-    "shipping": "per_worker",
+    "shipping": "import_in_workers per_worker",
+    "shuffle.keyform": "stable_hash",
     "sources": "binary csv files items jsonl parquet read text",
     "tasks.activity": "context increment",
 }
@@ -55,8 +60,6 @@ if not TYPE_CHECKING:
         """Names load when first used, so that a worker never imports the driver, nor the driver NumPy."""
         for home, names in _HOMES.items():
             if name in names.split():
-                if home == "sources":  # a job is coming: its first worker loads while this process does
-                    __import__("mapfold.backends.launcher", fromlist=["prestart"]).prestart()
                 globals()[name] = value = getattr(__import__(f"mapfold.{home}", fromlist=[name]), name)
                 return value
         raise AttributeError(f"module 'mapfold' has no attribute {name!r}")

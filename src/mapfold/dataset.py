@@ -17,7 +17,7 @@ from mapfold.formats.base import LineSink, Sink
 from mapfold.formats.paths import PathLike
 from mapfold.formats.sinks import sink_for
 from mapfold.settings import resolve, switch, whole_number
-from mapfold.shipping import Shipped, classes_of, ship
+from mapfold.shipping import Shipped, classes_in, ship
 from mapfold.shuffle.runfile import read_local, scan
 from mapfold.tasks.stored import read_records
 
@@ -239,6 +239,7 @@ class _Keeper:
 
     def __init__(self, finished: Finished) -> None:
         self.runs = tuple(output.run for output in finished.outputs if output.run)
+        self._shipments = finished.shipments  # they keep alive the classes and sentinels that records name
         weakref.finalize(self, finished.folder.remove)
         weakref.finalize(self, finished.backend.discard)
 
@@ -250,8 +251,7 @@ class Materialized(Dataset):
 
     def __init__(self, finished: Finished) -> None:
         keeper, records = _Keeper(finished), sum(output.records for output in finished.outputs)
-        classes = classes_of(finished.shipments)
-        super().__init__(plan.Stored(keeper.runs, records, (classes,) if classes else (), keeper))
+        super().__init__(plan.Stored(keeper.runs, records, classes_in(finished.shipments), keeper))
         self.counters: Counter[str] = finished.result.counters
         self.steps: tuple[Step, ...] = finished.result.steps
 

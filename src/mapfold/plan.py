@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from mapfold.protocol import Launch, RunRef
 from mapfold.shipping import Shipped
+from mapfold.shipping.shipment import ModuleOutline
 
 
 class Transform(Struct, frozen=True):
@@ -58,7 +59,7 @@ class Stored(Struct, frozen=True, eq=False):
 
     runs: tuple[RunRef, ...]
     records: int
-    shipments: tuple[Shipped, ...]  # they define the classes that the records are instances of
+    classes: tuple[type, ...]  # those of the user's that the records may be instances of
     keeper: Any  # the files last as long as this object
 
 
@@ -127,6 +128,11 @@ class JobSpec(Struct, frozen=True):
     run: str  # new for every run; part of each file's name
     stages: tuple[Stage, ...]
     shipments: tuple[Shipped, ...]  # all that the stages and their stored inputs refer to
+    modules: tuple[ModuleOutline, ...]  # the user's, as the driver has them
+    library_settings: Shipped
+    setup: Shipped | None
+    generators: dict[str, bytes]  # the states of `random` and `numpy.random`, if the code names them
+    number: int  # among the program's jobs, so that no two draw the same random numbers
     timeout: float | None
     debugging: bool = False  # workers=0: always apply the combiner, and call functions just as written
     compress_runs: bool = False

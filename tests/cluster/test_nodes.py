@@ -8,10 +8,10 @@ from collections import Counter
 from contextlib import contextmanager
 
 import pytest
+from faults.props import entries
 from services.hdfs import DATA_NODES, hdfs_cluster
 from services.ray import ray_cluster, wait_for
 
-from mapfold.eventlog import LOG_FILE, LOG_FOLDER, read_entries
 from mapfold.protocol import Accept, Launch, NodeLost, Reopen
 
 pytestmark = pytest.mark.services
@@ -92,11 +92,6 @@ def expected(tmp_path_factory):
     return parts(folder / "out")
 
 
-def logged(output, kind):
-    with open(output / LOG_FOLDER / LOG_FILE) as log:
-        return [entry for _, entry in read_entries(log, "the log") if isinstance(entry, kind)]
-
-
 @contextmanager
 def held_at(gate, folder, cluster):
     """Runs the job, and holds it at a gate while the body runs."""
@@ -115,12 +110,12 @@ def busiest(cluster):
 
 
 def assert_maps_ran_again(output, host):
-    (lost,) = logged(output, NodeLost)
+    (lost,) = entries(output, NodeLost)
     assert lost.node.startswith(host)
-    accepts = [accept for accept in logged(output, Accept) if accept.output.run]
+    accepts = [accept for accept in entries(output, Accept) if accept.output.run]
     on_lost_node = {accept.attempt.task for accept in accepts if accept.output.run.node == lost.node}
     assert on_lost_node
-    assert on_lost_node == {reopen.task for reopen in logged(output, Reopen)}
+    assert on_lost_node == {reopen.task for reopen in entries(output, Reopen)}
     assert Counter(
         accept.attempt.task for accept in accepts if accept.attempt.task in on_lost_node
     ) == dict.fromkeys(on_lost_node, 2)
@@ -196,7 +191,7 @@ def test_a_node_that_joins_is_used(cluster, expected, tmp_path):
         wait_for(lambda: len(list(tmp_path.glob("waiting-*"))) == 4)
     newcomer.kill()
     assert parts(tmp_path / "out") == expected
-    assert any(launch.worker.startswith("127.0.0.9") for launch in logged(tmp_path / "out", Launch))
+    assert any(launch.worker.startswith("127.0.0.9") for launch in entries(tmp_path / "out", Launch))
 
 
 def test_maps_run_where_their_blocks_are(cluster, expected, tmp_path):
@@ -205,7 +200,7 @@ def test_maps_run_where_their_blocks_are(cluster, expected, tmp_path):
         with started(tmp_path, source, "out", "--cluster", cluster.address, "--split-size=2KB"):
             pass
     assert parts(tmp_path / "out") == expected
-    maps = [accept.output.counters[0] for accept in logged(tmp_path / "out", Accept) if accept.output.run]
+    maps = [accept.output.counters[0] for accept in entries(tmp_path / "out", Accept) if accept.output.run]
     assert sum(counters.get("map_input_records", 0) for counters in maps) == 10_000
     assert len(maps) > 50
     assert sum(counters.get("data_local_maps", 0) for counters in maps) >= 0.9 * len(maps)

@@ -12,10 +12,12 @@ import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
+from faults.props import entries
 from services.ray import wait_for
 
 import mapfold as mf
 from mapfold.backends import surroundings
+from mapfold.protocol import Restored
 from mapfold.version import __version__
 
 pytestmark = pytest.mark.services
@@ -253,7 +255,7 @@ def test_a_killed_driver_leaves_only_what_resume_uses(number, cluster, tmp_path)
     (tmp_path / "hold").unlink()
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert "".join(part.read_text() for part in (tmp_path / "out").glob("part-*")) == "0\t780\n"
-    assert (tmp_path / "out/.mapfold/events.jsonl").read_text().count('"Restored"') >= 4
+    assert len(entries(tmp_path / "out", Restored)) >= 4
     wait_for(lambda: not cluster.files(), 5)
 
 

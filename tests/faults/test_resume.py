@@ -324,17 +324,15 @@ def test_a_sort_keeps_its_bounds(bench, monkeypatch):
 def test_lost_files_that_nothing_will_read_are_not_made_again(bench):
     job = bench.job(reducer=total).aggregate(sum, reducers=1).map_partitions(bench.trap("last"))
     bench.fail(job, "last0")
-    for run in run_files(bench.scratch, 0):
-        run.unlink()
+    assert not run_files(bench.scratch, 0)
     assert bench.resume(job) == {"last": 1}
 
 
 def test_losses_reach_back_through_steps(bench):
     job = bench.job(reducer=total).aggregate(sum, reducers=1).map_partitions(bench.trap("last"))
     bench.fail(job, "last0")
-    os.remove(*run_files(bench.scratch, 0, 4))
     spoil(max(run_files(bench.scratch, 1), key=os.path.getsize))
-    assert bench.resume(job) == {"map": 1, "reduce": 1, "last": 1}
+    assert bench.resume(job) == {"map": FILES, "reduce": 1, "last": 1}
 
 
 def test_a_step_added_at_the_end(bench):
@@ -432,7 +430,7 @@ def test_skipped_records_do_not_slip_past_a_run_that_skips_none(bench):
     ("old", "new", "note"),
     [
         (f'"{mf.__version__}"', '"0.0.0"', "the earlier run used mapfold 0.0.0"),
-        ('"format": 1', '"format": 99', "of another format"),
+        ('"format": 2', '"format": 99', "of another format"),
         ("{", "\xff", "log is damaged"),
     ],
 )

@@ -15,8 +15,7 @@ import msgspec
 import pytest
 
 import mapfold as mf
-from mapfold.shipping import begin_job, dump_value, ship
-from mapfold.shipping.cargo import Cargo, as_worker
+from mapfold.shipping import dump_value
 
 T = typing.TypeVar("T")
 UserId = typing.NewType("UserId", int)
@@ -241,9 +240,7 @@ def test_user_code_can_pickle_its_own_classes():
     assert mf.items([1]).map(lambda n: pickle.loads(pickle.dumps(Point(n)))).collect(workers=1) == [Point(1)]
 
 
-def test_an_instance_names_its_class_in_a_few_bytes():
-    with as_worker(Cargo()):
-        begin_job([shipped := ship(lambda: Square(2), "it")])
-        data = dump_value(mf.shipping.load(shipped)())
+def test_an_instance_names_its_class_in_a_few_bytes(apply):
+    (data,) = apply(lambda _: dump_value(Square(2)))
     assert len(data) < 200
     assert pickle.loads(data) == Square(2)

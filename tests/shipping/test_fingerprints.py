@@ -79,8 +79,9 @@ def test_it_changes_when_a_library_is_upgraded(modules, tmp_path):
         return library
 
     (tmp_path / "library-1.dist-info").mkdir()
+    (tmp_path / "library-1.dist-info/RECORD").write_text("library.py,,\n")
     modules(library="VERSION = 1")
     before = ship(use, "it")
     modules(library="VERSION = 10")
-    assert not before.modules
+    assert not before.original.payload.modules
     assert ship(use, "it").fingerprint != before.fingerprint

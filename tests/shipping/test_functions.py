@@ -17,7 +17,7 @@ from mapfold.shipping import ship
 
 LIMIT = 1
 SKIP = object()
-LOCK = threading.Lock()
+LINES = (line for line in "ab")
 
 
 def over_limit(number):
@@ -149,7 +149,7 @@ def test_per_worker_loads_once_for_all_steps_of_a_job(workers, tmp_path):
 
 class Client:
     def __init__(self):
-        self.guard = threading.Lock()
+        self.guard = (line for line in "ab")
 
     def __call__(self, record):
         return record
@@ -162,9 +162,9 @@ def closure_over(guard):
 @pytest.mark.parametrize(
     ("function", "culprit"),
     [
-        (lambda record: LOCK, "the variable 'LOCK'"),
-        (closure_over([LOCK]), "the variable 'guard'"),
-        (lambda record, guard=LOCK: guard, "a default argument of <lambda>"),
+        (lambda record: LINES, "the variable 'LINES'"),
+        (closure_over([LINES]), "the variable 'guard'"),
+        (lambda record, guard=LINES: guard, "a default argument of <lambda>"),
         (Client(), "the attribute 'guard' of its Client"),
         (closure_over(Client()), "the attribute 'guard' of the variable 'guard'"),
     ],

@@ -82,7 +82,7 @@ def test_a_warm_worker_sees_edits_to_a_module_that_only_it_imports(modules, dyna
     assert "other" not in sys.modules
 
 
-def test_a_module_that_cannot_be_copied_is_imported_with_its_settings(modules, workers):
+def test_a_module_with_a_lock_is_copied_with_its_settings(modules, workers):
     modules(config=CONFIG, locked=LOCKED)
     import config
     import locked
@@ -93,14 +93,13 @@ def test_a_module_that_cannot_be_copied_is_imported_with_its_settings(modules, w
     assert checked.collect(workers=workers) == [(locked.Box(15), True)]
 
 
-def test_an_imported_module_does_not_take_on_the_driver_s_private_state(modules):
+def test_a_module_s_private_state_travels_and_a_held_lock_is_new(modules, apply):
     modules(config=CONFIG, locked=LOCKED)
     import locked
 
     locked.prepare()
-    assert mf.items([0]).map(lambda _: (locked.LOCK.locked(), locked._ready)).collect(workers=1) == [
-        (False, False)
-    ]
+    with locked.LOCK:
+        assert apply(lambda _: (locked.LOCK.locked(), locked._ready)) == [(False, True)]
 
 
 def test_imported_modules_travel_with_the_job(modules, tmp_path):

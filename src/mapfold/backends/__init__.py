@@ -16,8 +16,9 @@ def open_backend(settings: "Settings") -> "Backend":
 
         return InProcessBackend(settings)
     from mapfold.backends.launcher import prestart
+    from mapfold.settings import usable_cores
 
-    prestart()
+    prestart(max(1, usable_cores() // settings.workers))
     from mapfold.backends.local import LocalBackend
 
     return LocalBackend(settings)

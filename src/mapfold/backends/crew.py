@@ -10,15 +10,18 @@ from contextlib import suppress
 from itertools import count
 
 from mapfold.backends import launcher
-from mapfold.backends.messages import Assignment, Dismissal, Fetch, Ready, frame, unframe
+from mapfold.backends.messages import Asked, Assignment, Dismissal, Fetch, Logged, Ready, frame, unframe
 from mapfold.errors import JobFailed
 from mapfold.protocol import Attempt, Event, Printed, Progressed, WorkerJoined
+from mapfold.shipping.shipment import Lookup
 from mapfold.shuffle.runfile import Range
 
 _READ_SIZE = 1 << 20  # more than a pipe holds, so one read empties it
 _LONGEST_LINE = 1 << 16
 _FAILED_STARTS = 5  # for each worker, in a row
 _NO_SIGPIPE = getattr(_socket, "MSG_NOSIGNAL", 0)
+
+News = Event | Asked | Logged
 
 
 class _Worker:
@@ -126,7 +129,7 @@ class Crew:
         if worker := self._workers.get(name):
             worker.doom()
 
-    def poll(self, timeout: float, alarm: int | None = None) -> list[Event]:
+    def poll(self, timeout: float, alarm: int | None = None) -> list[News]:
         """Wait for something to happen, or for the descriptor `alarm` to be readable."""
         poller = select.poll()
         if alarm is not None:
@@ -136,7 +139,7 @@ class Crew:
                 writing = worker.outbox and descriptor == worker.process.channel.fileno()
                 poller.register(descriptor, select.POLLIN | (select.POLLOUT if writing else 0))
         active = dict(poller.poll(max(timeout, 0) * 1000))
-        events: list[Event] = []
+        events: list[News] = []
         for worker in list(self._workers.values()):
             process = worker.process
             if process.channel.fileno() in active:
@@ -149,8 +152,8 @@ class Crew:
         self.grow(self.size)
         return events
 
-    def _receive(self, worker: _Worker) -> list[Event]:
-        events: list[Event] = []
+    def _receive(self, worker: _Worker) -> list[News]:
+        events: list[News] = []
         worker.process.inbox += worker.read(worker.process.channel.fileno())
         for message in unframe(worker.process.inbox):
             if not worker.ready:
@@ -161,7 +164,9 @@ class Crew:
                     events.append(WorkerJoined(worker.name, self._assignment.node, self._hosts))
             elif isinstance(message, Fetch):
                 self._fetch(worker.name, message.ranges)
-            elif isinstance(message, Progressed):
+            elif isinstance(message, Lookup):
+                events.append(Asked(worker.name, message))
+            elif isinstance(message, Progressed | Logged):
                 events.append(message)
             else:
                 events += [*worker.printed(whole_lines=False), message]

@@ -1,13 +1,16 @@
 """`workers=0`: attempts run in the calling thread, where a debugger can follow them."""
 
 from collections import deque
+from contextlib import ExitStack
 
 from mapfold.backends.base import LOCAL_NODE, Backend, read_anywhere
+from mapfold.backends.job_runner import JobRunner
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, WorkerJoined
 from mapfold.settings import Settings, worker_memory
-from mapfold.shipping.cargo import Cargo, as_worker
-from mapfold.tasks.attempt import run_attempt
+from mapfold.shipping import in_process, registry
+from mapfold.shipping.shipment import Lookup, Shipped
+from mapfold.shipping.snapshot import answer
 from mapfold.tasks.site import Site
 
 
@@ -16,15 +19,23 @@ class InProcessBackend(Backend):
         self._memory = worker_memory(settings.memory, 1)
         self._events: list[Event] = []
         self._waiting: deque[TaskSpec] = deque()
-        self._cargo = Cargo()
+        self._outer = registry.current()  # a task may run a job of its own
+        self._runner: JobRunner | None = None
+        self._hooks = ExitStack()
 
     def slots(self) -> int:
         return 1
 
     def start(self, job: JobSpec, folder: str, width: int) -> None:
-        self._job = job
-        self._site = Site(LOCAL_NODE, folder, self._memory, read_anywhere, _ignore, _ignore)
+        site = Site(LOCAL_NODE, folder, self._memory, read_anywhere, _ignore, _ignore)
+        self._runner = JobRunner(job, site, self._answer)
+        self._hooks.enter_context(in_process.routing(self._runner.registry))
+        self._hooks.enter_context(self._runner.recording())
         self._events.append(WorkerJoined("w1", LOCAL_NODE))
+
+    def _answer(self, lookup: Lookup) -> Shipped | str:
+        with registry.using(self._outer):
+            return answer(lookup)
 
     def launch(self, task: TaskSpec) -> None:
         self._waiting.append(task)
@@ -34,13 +45,14 @@ class InProcessBackend(Backend):
 
     def poll(self, timeout: float) -> list[Event]:
         events, self._events = self._events, []
-        if self._waiting:
-            with as_worker(self._cargo):
-                events.append(run_attempt(self._job, self._waiting.popleft(), self._site))
+        if self._waiting and self._runner:
+            with registry.using(self._runner.registry):
+                events.append(self._runner.run(self._waiting.popleft()))
         return events
 
     def close(self, keep_runs: bool) -> None:
-        self._cargo.begin(())
+        self._runner = None
+        self._hooks.close()
 
 
 def _ignore(_: object) -> None:

@@ -10,14 +10,17 @@ import os
 import sys
 
 _BOOT = "import sys; sys.path += sys.argv[3:]; from mapfold.backends.keeper import main; main()"
-# There is a worker for each core already, and NumPy imports faster without a thread pool.
-_ONE_BLAS_THREAD = {"OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "VECLIB_MAXIMUM_THREADS": "1"}
+# Libraries start a thread for each core, and the workers would compete for them.
+_THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA")]
+_THREAD_LIMITS += ["VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS"]
 _SEND_BUFFER = 2 << 20  # a batch of another node's output reaches the worker in one go
 DESCRIPTORS_PER_WORKER = 3
 
 
-def worker_environment() -> dict[str, str]:
-    environment = _ONE_BLAS_THREAD | os.environ
+def worker_environment(threads: int = 1) -> dict[str, str]:
+    """`threads` is how many cores each worker has. Most libraries would follow the user's OMP_NUM_THREADS."""
+    limit = os.environ.get("OMP_NUM_THREADS", "")
+    environment = dict.fromkeys(_THREAD_LIMITS, limit if limit.isdigit() else str(threads)) | os.environ
     if not environment.get("PYTHONHASHSEED", "").isdigit():
         environment["PYTHONHASHSEED"] = "0"
     return environment
@@ -93,11 +96,11 @@ _running: set[Process] = set()
 _idle: list[Process] = []
 
 
-def prestart() -> None:
+def prestart(threads: int = 1) -> None:
     """Start a worker unless one is waiting, so that its imports overlap with the caller's."""
     if not _idle:
         try:  # noqa: SIM105 (contextlib is slow to import)
-            _idle.append(Process(worker_environment()))
+            _idle.append(Process(worker_environment(threads)))
         except OSError:
             pass  # the job tries again, and reports it
 

@@ -7,9 +7,10 @@ from mapfold.backends import launcher, surroundings
 from mapfold.backends.base import LOCAL_NODE, Backend, read_anywhere
 from mapfold.backends.crew import Crew
 from mapfold.backends.messages import Assignment, answer_to, frame
+from mapfold.backends.requests import serve
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event
-from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings, worker_memory
+from mapfold.settings import DRIVER_MEMORY, SMALLEST_WORKER, Settings, usable_cores, worker_memory
 from mapfold.shuffle.runfile import Range
 
 _OTHER_DESCRIPTORS = 24  # left for the log, locks, input and the user's own files
@@ -37,8 +38,9 @@ class LocalBackend(Backend):
 
     def start(self, job: JobSpec, folder: str, width: int) -> None:
         size = max(1, min(self._slots, width))
+        threads = max(1, usable_cores() // self._slots)
         share = worker_memory(self._memory, size)
-        assignment = Assignment(os.urandom(8), LOCAL_NODE, folder, share, surroundings.capture())
+        assignment = Assignment(os.urandom(8), LOCAL_NODE, folder, share, surroundings.capture(threads))
         self._crew = Crew(assignment, frame(job), self._fetch)
         self._crew.grow(size)
         launcher.trim(self._slots - size)  # idle workers take memory too
@@ -53,7 +55,7 @@ class LocalBackend(Backend):
 
     def poll(self, timeout: float) -> list[Event]:
         assert self._crew
-        return self._crew.poll(timeout)
+        return serve(self._crew.poll(timeout), self._crew.answer)
 
     def _fetch(self, worker: str, ranges: list[Range]) -> None:
         assert self._crew

@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from mapfold.backends.surroundings import Surroundings
 from mapfold.protocol import RunRef
+from mapfold.shipping.shipment import Lookup
 from mapfold.shuffle.runfile import Range, RunLost
 
 HEADER_SIZE = 8
@@ -35,6 +36,20 @@ class Fetch(Struct, frozen=True):
     """Asks for ranges of other nodes' runs. The answer is a `Missing`, or `None` and then the bytes."""
 
     ranges: list[Range]
+
+
+class Asked(Struct, frozen=True):
+    """A worker has sent this `Lookup`, and waits for the driver's answer."""
+
+    worker: str
+    lookup: Lookup
+
+
+class Logged(Struct, frozen=True):
+    """A log record, for the handlers of one of the driver's loggers."""
+
+    logger: str
+    fields: dict[str, Any]
 
 
 class Missing(Struct, frozen=True):

@@ -27,14 +27,14 @@ def bury(worker: str, process: Process) -> WorkerLost:
     code, note, stack = process.wait(), b"", b""
     with suppress(EOFError, ValueError):
         code, note, stack = marshal.loads(account)
-    return WorkerLost(worker, _reason(code), _user_frames(stack.decode(errors="replace")), _place(note))
+    name = _signal_name(-code) if code < 0 else ""
+    reason = f"was killed by {name}" if name else f"exited with status {code}"
+    return WorkerLost(worker, reason, _user_frames(stack.decode(errors="replace")), _place(note), name)
 
 
-def _reason(code: int) -> str:
-    if code >= 0:
-        return f"exited with status {code}"
+def _signal_name(number: int) -> str:
     names = {known.value: known.name for known in signal.Signals} | {DUMP_AND_DIE: "SIGKILL"}
-    return f"was killed by {names.get(-code, f'signal {-code}')}"
+    return names.get(number, f"signal {number}")
 
 
 def _place(note: bytes) -> Place | None:

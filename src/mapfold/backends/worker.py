@@ -15,14 +15,16 @@ from typing import Any, NoReturn, TextIO
 from msgspec.structs import astuple, replace
 
 from mapfold.backends import surroundings
+from mapfold.backends.job_runner import JobRunner
 from mapfold.backends.keeper import DUMP_AND_DIE, NOTE_SIZE
 from mapfold.backends.messages import HEADER_SIZE, Assignment, Fetch, Missing, Ready, frame
 from mapfold.plan import TaskSpec
 from mapfold.protocol import Place
-from mapfold.shipping.hosting import Host
+from mapfold.shipping import Shipped, import_hook, registry
+from mapfold.shipping.shipment import Lookup
 from mapfold.shuffle.heap import release_freed_memory
 from mapfold.shuffle.runfile import Range, RunLost, read_local
-from mapfold.tasks.attempt import preload, run_attempt
+from mapfold.tasks.attempt import preload
 from mapfold.tasks.site import Site
 
 _FETCH_SIZE = 4 << 20
@@ -34,6 +36,7 @@ class _Channel:
         self._writer = open(descriptor, "wb", closefd=False)  # noqa: SIM115
         self._sending = allocate_lock()
         self._asking = allocate_lock()
+        self._owner = os.getpid()
 
     def send(self, message: object) -> None:
         with self._sending:
@@ -44,6 +47,18 @@ class _Channel:
         if len(self._reader.read(HEADER_SIZE)) < HEADER_SIZE:
             os._exit(0)
         return pickle.load(self._reader)
+
+    def next_order(self) -> Any:
+        """A thread that user code has left running must not ask for anything while there is no task."""
+        with self._asking:
+            return self.receive()
+
+    def look_up(self, lookup: Lookup) -> Shipped | str:
+        if os.getpid() != self._owner:
+            return f"a process that a task has forked cannot fetch {lookup.name!r}: use it in the task first"
+        with self._asking:
+            self.send(lookup)
+            return self.receive()  # type: ignore[no-any-return]
 
     def fetch(self, ranges: list[Range]) -> list[bytes]:
         """A few megabytes at a time, which is all that the go-between then has to hold."""
@@ -68,7 +83,8 @@ def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
         gc.freeze()
         gc.enable()
         while _serve_job(channel, note):
-            pass
+            _free_memory()
+        _free_memory()  # which closes the files that the job's objects hold
     except BaseException:
         import traceback
 
@@ -79,13 +95,13 @@ def serve(descriptor: int, note: mmap.mmap, stack: int) -> NoReturn:
 
 def _serve_job(channel: _Channel, note: mmap.mmap) -> bool:
     """Returns whether this process is fit for another job."""
-    assignment: Assignment = channel.receive()
-    job = channel.receive()
+    assignment: Assignment = channel.next_order()
     surroundings.adopt(assignment.surroundings)
     sys.stdout, sys.stderr = _text_stream(1), _text_stream(2)
-    host = Host(job.shipments)
-    if arrow := sys.modules.get("pyarrow"):
-        arrow.set_cpu_count(1)
+    if assignment.surroundings.loggers or "logging" in sys.modules:
+        from mapfold.backends import log_forwarding
+
+        log_forwarding.adopt(assignment.surroundings.loggers, channel.send)
     site = Site(
         assignment.node,
         assignment.folder,
@@ -94,18 +110,19 @@ def _serve_job(channel: _Channel, note: mmap.mmap) -> bool:
         report=channel.send,
         note=lambda place: _leave_note(note, place),
     )
-    channel.send(Ready(assignment.token))
-    while isinstance(task := channel.receive(), TaskSpec):
-        ending = run_attempt(job, task, site)
-        note[0] = 0
-        for stream in (sys.stdout, sys.stderr):
-            with suppress(Exception):  # user code may have closed or replaced it
-                stream.flush()
-        channel.send(ending)
-    del job  # with its side data
-    fit = host.leave()
-    _free_memory()
-    return fit
+    runner = JobRunner(channel.next_order(), site, channel.look_up)
+    registry.set_for_process(runner.registry)
+    with import_hook.in_worker(runner.registry) as imported, runner.recording():
+        channel.send(Ready(assignment.token))
+        while isinstance(task := channel.next_order(), TaskSpec):
+            ending = runner.run(task)
+            note[0] = 0
+            for stream in (sys.stdout, sys.stderr):
+                with suppress(Exception):  # user code may have closed or replaced it
+                    stream.flush()
+            channel.send(ending)
+    registry.set_for_process(None)
+    return not imported
 
 
 def _text_stream(descriptor: int) -> TextIO:

@@ -55,7 +55,16 @@ def _dispatch(arguments: list[str]) -> int:
     return status
 
 
+def _take_the_workers_hash_seed() -> None:
+    """Start again under it, so that a job file's `hash(text)` is the same here as in the workers."""
+    is_the_command = os.path.basename(sys.orig_argv[-len(sys.argv)]) == "mapfold" and not sys.gettrace()
+    if is_the_command and sys.argv[1:2] == ["run"] and not os.environ.get("PYTHONHASHSEED", "").isdigit():
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"PYTHONHASHSEED": "0"})
+
+
 def main(argv: list[str] | None = None) -> int:
+    if argv is None:
+        _take_the_workers_hash_seed()
     try:
         return _dispatch(sys.argv[1:] if argv is None else argv)
     except MapfoldError as error:

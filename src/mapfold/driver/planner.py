@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
+from itertools import count
 from typing import Any
 
 from msgspec import Struct, structs
 
+from mapfold.backends import library_settings
 from mapfold.errors import MapfoldError, UsageError
 from mapfold.formats.base import Source
 from mapfold.plan import (
@@ -28,7 +30,7 @@ from mapfold.plan import (
 )
 from mapfold.protocol import Need, RunRef, StageShape
 from mapfold.settings import MB, Settings
-from mapfold.shipping import Shipped, classes_of, ship
+from mapfold.shipping import Shipped, bundle, classes_in, generators, origins, ship, ship_records
 from mapfold.tasks.inputs import is_users_own
 
 _LARGEST_SPLIT = 128 * MB
@@ -37,6 +39,8 @@ _UNKNOWN_SIZE = 256 * MB  # stands for a source that cannot say
 _RECORD_SIZE = 64  # a stored record counts as this much: its real size may vary with the settings
 _MANY_RUNS = 64
 _SAMPLES_PER_PART = 64
+
+_job_numbers = count()
 
 Cut = tuple[int | None, int]  # a source's size, and the size of its splits
 
@@ -51,7 +55,7 @@ class Feed(Struct, frozen=True):
     splits: tuple[Shipped, ...] = ()
     runs: tuple[tuple[RunRef, ...], ...] = ()  # for each task
     needs: tuple[Need, ...] = ()
-    classes: tuple[Shipped, ...] = ()  # those of the records in `runs`
+    classes: tuple[Shipped, ...] = ()  # those of the records in `splits` or `runs`
     hosts: tuple[tuple[str, ...], ...] = ()
     sizes: tuple[int, ...] = ()
 
@@ -70,15 +74,31 @@ class Plan(Struct):
     steps: int = 0
     shipments: dict[str, Shipped] = {}
     cuts: list[Cut] = []
+    setup: Shipped | None = None
+    library_settings: dict[str, Any] = {}
+    in_process: bool = False
+
+    def mentions(self) -> set[str]:
+        return {name for shipped in self.shipments.values() for name in shipped.mentions}
 
     def job_spec(self, job_id: str, run_id: str, timeout: float | None, settings: Settings) -> JobSpec:
+        library = ship(self.library_settings, "the settings of libraries")
+        shared = generators.shared_generators() if "random" in self.mentions() else {}
         return JobSpec(
             job_id,
             run_id,
             tuple(self.stages),
-            tuple(self.shipments.values()),
+            bundle([*self.shipments.values(), library]),
+            tuple(
+                origins.outline(vars(module), with_variables=True)
+                for module in origins.copied_modules().values()
+            ),
+            library,
+            self.setup,
+            {name: generators.state_of(generator) for name, generator in shared.items()},
+            next(_job_numbers),
             timeout,
-            debugging=settings.workers == 0,
+            debugging=self.in_process,
             compress_runs=settings.compress_runs,
         )
 
@@ -102,6 +122,10 @@ def _packed(runs: tuple[RunRef, ...]) -> tuple[tuple[RunRef, ...], ...]:
     total = sum(run.size for run in runs)
     per_task = len(runs) // _MANY_RUNS + 1 if total < len(runs) * MB else 1
     return tuple(runs[first : first + per_task] for first in range(0, len(runs), per_task))
+
+
+def _shipped_classes(classes: tuple[type, ...]) -> tuple[Shipped, ...]:
+    return (ship(classes, "a class of the records"),) if classes else ()
 
 
 def _parents(node: Node) -> tuple[Node, ...]:
@@ -142,7 +166,9 @@ class Planner:
     ) -> None:
         self._sources, self._slots, self._split_size = sources, slots, settings.split_size
         self._earlier = iter(earlier)
-        self._plan = Plan()
+        self._plan = Plan(in_process=settings.workers == 0)
+        if settings.setup:
+            self._plan.setup = ship(settings.setup, "the setup function")
 
     def plan(self, last: Node, output: ToPart | ToRecords, durable: bool) -> Plan:
         nodes = in_order(last)
@@ -154,9 +180,8 @@ class Planner:
             )
             branches[id(node)] = self._stored(made) if uses[id(node)] > 1 else made
         self._end(branches[id(last)], output, final=True, durable=durable)
-        self._gather([self._plan.stages])
-        if classes := classes_of(split for feed in self._plan.feeds for split in feed.splits):
-            self._gather(classes)
+        self._gather([self._plan.stages, self._plan.setup, [feed.classes for feed in self._plan.feeds]])
+        self._plan.library_settings = library_settings.capture(self._plan.mentions())
         return self._plan
 
     def _gather(self, part: Any) -> None:
@@ -170,7 +195,6 @@ class Planner:
         if isinstance(node, Read):
             return [_Branch(self._split(self._sources[id(node)]))]
         if isinstance(node, Stored):
-            self._gather(node.shipments)
             packs = _packed(node.runs)
             hosts = tuple((runs[0].node,) for runs in packs)
             sizes = tuple(sum(run.size for run in runs) for runs in packs)
@@ -181,7 +205,7 @@ class Planner:
                         len(packs),
                         node.records * _RECORD_SIZE,
                         runs=packs,
-                        classes=node.shipments,
+                        classes=_shipped_classes(node.classes),
                         hosts=hosts,
                         sizes=sizes,
                     )
@@ -209,12 +233,14 @@ class Planner:
                 f"{type(source).__name__}.splits failed: {type(error).__name__}: {error}"
             ) from error
         size, hosts = source.size(), tuple(map(source.hosts_of, splits))
+        shipped = tuple(ship_records(split, "the input") for split in splits)
         return Feed(
             FromSplit(ship(source.reader(), "the source")),
             len(splits),
             _UNKNOWN_SIZE if size is None else size,
             source,
-            tuple(ship(split, "the input") for split in splits),
+            shipped,
+            classes=_shipped_classes(classes_in(shipped)),
             hosts=hosts if any(hosts) else (),
             sizes=tuple(map(source.size_of, splits)),
         )

@@ -10,14 +10,17 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
+from msgspec import structs
+
 from mapfold.backends.base import LOCAL_NODE, Backend
 from mapfold.driver.commit import Destination
+from mapfold.driver.outside_changes import first_change
 from mapfold.driver.planner import Feed, Plan
 from mapfold.driver.recipes import STEPS, planned
 from mapfold.errors import MapfoldError
 from mapfold.eventlog import Bounded, Entry, JobStarted, Planned, Recipe, open_log
 from mapfold.formats.base import Source
-from mapfold.protocol import Accept, Output, Policy, Reopen, Restored, RunRef, Task
+from mapfold.protocol import Accept, Dependency, Output, Policy, Reopen, Restored, RunRef, Succeeded, Task
 from mapfold.report.wording import count
 from mapfold.shuffle.runfile import RunLost, read_local, scan
 from mapfold.tasks.checksum import checksum_of
@@ -36,6 +39,10 @@ class EarlierRun:
         self.outputs: dict[Task, Output] = {}
         self.digests: dict[Task, int] = {}  # of the output that each task's readers saw, even if it is lost
         self.bounds: dict[int, Bounded] = {}
+        # What tasks read from outside the job, in order. A worker reports each thing once and may keep it,
+        # so a task depends on all that had been reported when it ended.
+        self.dependencies: list[Dependency] = []
+        self.reported: dict[Task, int] = {}
         try:
             with open(path, encoding="ascii", errors="replace") as file:
                 log = open_log(file, path)
@@ -58,16 +65,19 @@ class EarlierRun:
                 self.planned = entry
             case Bounded():
                 self.bounds[entry.stage] = entry
+            case Succeeded():
+                self.dependencies += entry.output.dependencies
             case Accept():
                 self._stand(entry.attempt.task, entry.output)
             case Restored():
+                self.dependencies += entry.output.dependencies
                 self._stand(entry.task, entry.output)
                 self.digests.update(entry.read)
             case Reopen():
                 self.outputs.pop(entry.task, None)
 
     def _stand(self, task: Task, output: Output) -> None:
-        self.outputs[task] = output
+        self.outputs[task], self.reported[task] = output, len(self.dependencies)
         if output.run:
             self.digests[task] = output.run.digest
 
@@ -79,6 +89,7 @@ class Resumption:
         self._earlier, self._plan, self._planned = earlier, plan, planned(plan)
         self.notes: list[str] = []
         self._skips_in_doubt = _doubt_about_skips(earlier, policy)
+        self._still_true, self._outside_change = first_change(earlier.dependencies, plan.in_process)
         self._unchanged: list[set[int]] = []  # for each stage, the tasks that would do as they did before
         self.standing: list[dict[int, Output]] = []  # for each stage, by task
         for stage in range(len(plan.stages)):
@@ -114,6 +125,8 @@ class Resumption:
         pairs = enumerate(zip(old.inputs, new.inputs, strict=False))
         if changed := {index for index, (was, now) in pairs if was != now}:
             yield self._change_of_input(feed), changed
+        read_it = {index for index in finished if earlier.reported[Task(stage, index)] > self._still_true}
+        yield f"{self._outside_change} has changed", read_it
         if self._skips_in_doubt:
             yield self._skips_in_doubt, {index for index, output in finished.items() if output.skipped}
 
@@ -148,8 +161,14 @@ class Resumption:
             self._note(stage, len(lost), "the kept output is missing or damaged")
             for index in lost:
                 del standing[index]
+        # The first restored task carries the dependencies of them all, for a run that resumes this one.
+        inherited = [tuple(dict.fromkeys(self._earlier.dependencies[: self._still_true]))]
         restored = [
-            Restored(Task(stage, index), output, self._read_by(stage, index, first=not position))
+            Restored(
+                Task(stage, index),
+                structs.replace(output, dependencies=inherited.pop() if inherited else ()),
+                self._read_by(stage, index, first=not position),
+            )
             for stage, standing in enumerate(self.standing)
             for position, (index, output) in enumerate(standing.items())
         ]

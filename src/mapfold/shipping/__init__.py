@@ -1,29 +1,27 @@
 """Copying the user's functions, classes and values to workers.
 
-`ship` takes a snapshot in the driver. Code from the user's own files travels by value, with just the
-globals that it reaches, and each shipment gets namespaces of its own. Libraries travel by name. A class
-has one token for the life of the driver, so that it is one class in a worker whichever shipments carry it,
-and so that its instances can name it in a few bytes.
+Each object is copied as the driver has it, or refused by name. `ship` takes a snapshot when a step is
+declared: code from the user's own files by value, with the variables that it reaches, and libraries by name.
+`bundle` joins a job's snapshots. A worker loads them into one `Registry`, which holds one copy of each
+module, class and function, and asks the driver for anything that the code finds by a computed name.
 """
 
-from collections.abc import Iterable
-
-from mapfold.shipping.cargo import begin_job, load, per_worker
+from mapfold.shipping.origins import import_in_workers
+from mapfold.shipping.per_worker import per_worker
+from mapfold.shipping.registry import begin_job, load
 from mapfold.shipping.shipment import Shipped
+from mapfold.shipping.snapshot import bundle, classes_in, ship, ship_records
 from mapfold.shipping.values import dump_value
 
-__all__ = ["Shipped", "begin_job", "classes_of", "dump_value", "load", "per_worker", "ship"]
-
-
-def ship(obj: object, what: str) -> Shipped:
-    """Copy `obj` and all that it refers to, as they are now. `what` names it in messages: "the mapper"."""
-    from mapfold.shipping.snapshot import take  # workers seldom need it
-
-    return take(obj, what)
-
-
-def classes_of(shipments: Iterable[Shipped]) -> Shipped | None:
-    """A shipment that only defines the classes which these carry."""
-    from mapfold.shipping.snapshot import take_classes
-
-    return take_classes(shipments)
+__all__ = [
+    "Shipped",
+    "begin_job",
+    "bundle",
+    "classes_in",
+    "dump_value",
+    "import_in_workers",
+    "load",
+    "per_worker",
+    "ship",
+    "ship_records",
+]

@@ -9,6 +9,12 @@ from types import CodeType
 
 Path = tuple[str, ...]  # the attributes taken from a variable, one after another
 
+# Names that show what code may depend on, besides its variables.
+THREADS = frozenset({"threading", "concurrent", "ThreadPool", "asyncio"})
+ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args", "parse_intermixed_args"})
+FOLDER = frozenset({"getcwd", "cwd", "abspath", "realpath", "absolute", "resolve"})
+NOTABLE = THREADS | ARGUMENTS | FOLDER | {"hash", "mimetypes", "random", "urllib"}
+
 _GLOBAL_USES = {"LOAD_GLOBAL", "LOAD_NAME", "DELETE_GLOBAL", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELL_USES = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTE_USES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"}
@@ -46,10 +52,15 @@ def variables_used(code: CodeType) -> tuple[dict[str, list[Path]], dict[str, lis
     return in_globals, in_cells
 
 
-def globals_assigned(code: CodeType) -> set[str]:
-    """The names that it declares `global` and assigns."""
-    functions = _instructions(code, "STORE_GLOBAL")
-    return {step.argval for steps in functions for step in steps if step.opname == "STORE_GLOBAL"}
+def names_in(code: CodeType) -> set[str]:
+    """The globals, attributes and modules that it names."""
+    return {part for nested in _nested(code) for name in nested.co_names for part in name.split(".")}
+
+
+def texts_in(code: CodeType) -> set[str]:
+    return {
+        constant for nested in _nested(code) for constant in nested.co_consts if isinstance(constant, str)
+    }
 
 
 @lru_cache(4096)

@@ -2,14 +2,65 @@
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
-from types import ModuleType
+from types import ModuleType, WrapperDescriptorType
+from typing import Any
 
+from mapfold.errors import UsageError
+from mapfold.shipping.shipment import ModuleOutline
+
+MODULE_MACHINERY = frozenset(
+    {
+        "__builtins__",
+        "__cached__",
+        "__file__",
+        "__loader__",
+        "__name__",
+        "__package__",
+        "__path__",
+        "__spec__",
+    }
+    | {"__doc__", "__warningregistry__", "__annotate__", "__conditional_annotations__"}
+)
 _OWN_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
+_HEAP_TYPE, _BASE_TYPE = 1 << 9, 1 << 10  # flags that every class written in Python has
+_imported_in_workers: set[str] = set()
 
 
+def import_in_workers(*modules: str | ModuleType) -> None:
+    """Have each worker import these modules or packages of yours, rather than get a copy of them.
+
+    Their top level then runs once in each worker, and what your program has since changed in them is lost.
+    It holds for the steps that are declared after the call.
+    """
+    for module in modules:
+        name = module.__name__ if isinstance(module, ModuleType) else module
+        if not isinstance(name, str) or not (
+            is_importable(name) or (name not in sys.modules and find_spec(name))
+        ):
+            raise UsageError(
+                f"import_in_workers takes modules that can be imported, and {name!r} cannot. "
+                "A script, job file or notebook is always copied: move the code to a module"
+            )
+        _imported_in_workers.add(name)
+
+
+def is_imported_in_workers(name: str) -> bool:
+    return any(f"{name}.".startswith(f"{asked}.") for asked in _imported_in_workers)
+
+
+def imported_variables(value: object) -> Iterator[tuple[ModuleType, str]]:
+    """Where the modules that workers import have this very object."""
+    for name, module in sys.modules.copy().items() if _imported_in_workers else ():
+        if is_imported_in_workers(name):
+            yield from ((module, variable) for variable, held in vars(module).items() if held is value)
+
+
+@cache
 def is_users_file(path: str, module: str) -> bool:
     if path.startswith((_OWN_FOLDER, _STANDARD_FOLDER)):
         return False
@@ -19,16 +70,19 @@ def is_users_file(path: str, module: str) -> bool:
     top = module.partition(".")[0]
     if top in folders:
         del folders[len(folders) - 1 - folders[::-1].index(top) :]
-    return not _holds_installs(os.sep.join(folders))
+    return top not in _installed_in(os.sep.join(folders))
 
 
 @cache
-def _holds_installs(folder: str) -> bool:
-    """As the target of `pip install --target` does."""
-    try:
-        return any(name.endswith(".dist-info") for name in os.listdir(folder))
-    except OSError:
-        return False
+def _installed_in(folder: str) -> set[str]:
+    """The top-level modules that `pip install --target` has put there, beside any of the user's own."""
+    names = set()
+    with suppress(OSError):
+        for entry in os.listdir(folder):
+            if entry.endswith(".dist-info") and os.path.exists(path := os.path.join(folder, entry, "RECORD")):
+                with open(path, errors="replace") as record:
+                    names |= {line.partition("/")[0].partition(".")[0] for line in record}
+    return names
 
 
 def is_users_module(name: str, module: object) -> bool:
@@ -52,22 +106,38 @@ def is_library(name: str) -> bool:
     module = sys.modules.get(name)
     if name == "__main__" or module is None:
         return False
-    top = name.partition(".")[0]
     if is_users_module(name, module):
-        return _has_extension(top)
+        return str(vars(module).get("__file__")).endswith(tuple(EXTENSION_SUFFIXES))
     # One with neither a file nor an installed parent was made up at run time.
+    top = name.partition(".")[0]
     home = getattr(sys.modules.get(top), "__dict__", {})
-    if top != name and is_users_module(top, sys.modules.get(top)):
-        return _has_extension(top)
-    return bool(home.get("__spec__") or home.get("__file__"))
+    return bool(home.get("__spec__") or home.get("__file__")) and not is_users_module(
+        top, sys.modules.get(top)
+    )
 
 
-def _has_extension(package: str) -> bool:
-    suffixes = tuple(EXTENSION_SUFFIXES)
-    return any(
-        str(getattr(module, "__dict__", {}).get("__file__")).endswith(suffixes)
+def copied_modules() -> dict[str, ModuleType]:
+    """The loaded modules that workers know only as copies."""
+    return {
+        name: module
         for name, module in sys.modules.copy().items()
-        if name.startswith(package) and name.partition(".")[0] == package
+        if (name == "__main__" or is_users_module(name, module))
+        and vars(module).get("__name__") == name
+        and not is_library(name)
+        and not is_imported_in_workers(name)
+    }
+
+
+def outline(namespace: dict[str, Any], with_variables: bool = False) -> ModuleOutline:
+    path, search = namespace.get("__file__"), namespace.get("__path__")
+    return ModuleOutline(
+        str(namespace.get("__name__")),
+        namespace.get("__package__"),
+        path and str(path),
+        None if search is None else tuple(map(str, search)),
+        namespace.get("__doc__"),
+        namespace.get("__name__") != "__main__" and bool(namespace.get("__spec__")),
+        tuple(namespace.keys() - MODULE_MACHINERY) if with_variables else (),
     )
 
 
@@ -102,11 +172,31 @@ def is_findable(obj: object) -> bool:
     """Whether a function or class is what its own module and name lead to."""
     module = sys.modules.get(getattr(obj, "__module__", None) or "")
     outer, *inner = getattr(obj, "__qualname__", "").split(".")
-    names = getattr(module, "__dict__", {})
-    found = getattr(module, outer, None) if names.get("__spec__") else names.get(outer)
+    found = getattr(module, "__dict__", {}).get(outer)
+    if found is None and is_library(getattr(module, "__name__", "")):  # it may load its parts lazily
+        found = getattr(module, outer, None)
     for part in inner:
         found = getattr(found, part, None)
     return found is obj
+
+
+def home_of(kind: type) -> str:
+    """A class's module. The type of Cython's functions has a descriptor in its place."""
+    return home if isinstance(home := kind.__module__, str) else "builtins"
+
+
+def is_compiled(kind: type) -> bool:
+    """Whether C code defines the class. Its module may be one that Cython or pybind11 has made up."""
+    if kind.__flags__ & (_HEAP_TYPE | _BASE_TYPE) != _HEAP_TYPE | _BASE_TYPE:
+        return True
+    return any(
+        type(member) is WrapperDescriptorType and member.__objclass__ is kind
+        for member in vars(kind).values()
+    )
+
+
+def is_library_class(kind: type) -> bool:
+    return is_library(home_of(kind)) or is_compiled(kind)
 
 
 def is_third_party(name: str) -> bool:

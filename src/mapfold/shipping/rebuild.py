@@ -1,15 +1,18 @@
 """The functions that a payload calls as it is unpickled."""
 
-import builtins
 import marshal
 import sys
-from functools import cached_property, lru_cache, reduce
-from importlib import import_module
-from importlib.util import resolve_name
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import cached_property, partial
 from types import CellType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
-from mapfold.shipping import cargo, tokens
+from mapfold.shipping import attributes, caches, instances, tokens
+from mapfold.shipping.modules import CopiedModule
+from mapfold.shipping.per_worker import PerWorker
+from mapfold.shipping.registry import current, known, loading
+from mapfold.shipping.shipment import ModuleOutline
 
 
 def call(function: Any, arguments: tuple[Any, ...], options: dict[str, Any]) -> Any:
@@ -20,74 +23,113 @@ def first(value: Any, *_: Any) -> Any:
     return value
 
 
+def nothing(*_: Any) -> None:
+    """For state whose parts did their work as they were unpickled."""
+
+
 def aside(index: int) -> Any:
-    unpacked = cargo.unpacking.get()
-    assert unpacked
-    return unpacked.asides[index]
+    return loading.get().asides[index]
 
 
 def code(data: bytes) -> Any:
     return marshal.loads(data)
 
 
+def once(token: str | None, make: Callable[..., Any], *arguments: Any) -> Any:
+    """The one object of this token: the first payload to name it makes it, and fills it in."""
+    state, registry = loading.get(), current()
+    found = known(token) if token else None
+    if token and not state.lasting and not tokens.is_numbered(token):
+        # A task may make a class for each record, and the job must not keep them all.
+        found, registry = tokens.find(token) if found is None else found, None
+    if found is None:
+        found = make(*arguments)
+        state.made[id(found)] = found
+        if token:
+            (registry or tokens).remember(token, found)
+    return found
+
+
+def member(enumeration: Any, key: str | int, arguments: tuple[Any, ...]) -> Any:
+    """`key` is a name, or the value of a flag, which may combine several members."""
+    found = (
+        vars(enumeration).get("_member_map_" if isinstance(key, str) else "_value2member_map_", {}).get(key)
+    )
+    return once(None, enumeration._member_type_.__new__, enumeration, *arguments) if found is None else found
+
+
+def separate(token: str, make: Callable[..., Any], *arguments: Any) -> Any:
+    """For an instance that restores its own state, and so cannot share a copy with an earlier payload."""
+    return make(*arguments) if known(token) is not None else once(token, make, *arguments)
+
+
+def assign(holder: Any, name: str, value: Any, *_: Any) -> None:
+    state = loading.get()
+    if state.assignments is not None:
+        state.assignments.setdefault(id(holder), (holder, {}))[1][name] = value
+    # A module or cell is filled in bit by bit, by each payload that uses it.
+    partly_filled = (
+        type(holder) in (CopiedModule, CellType) and attributes.read(holder, name) is attributes.ABSENT
+    )
+    if id(holder) in state.made or (partly_filled and current()):
+        attributes.write(holder, name, value)
+
+
+def fill_instance(obj: object, state: instances.State) -> None:
+    if (assignments := loading.get().assignments) is not None:
+        assignments[id(obj)] = obj, state[2]
+    if id(obj) in loading.get().made:
+        instances.fill(obj, state)
+
+
+def module(name: str, outline: ModuleOutline) -> ModuleType:
+    """One of those in `sys.modules`."""
+    if not (registry := current()):
+        return sys.modules.get(name) or once(None, unlisted_module, outline)
+    if name not in registry.modules:  # it has no file, so the driver did not list it
+        registry.modules[name] = CopiedModule(outline, registry.fetch)
+    return registry.modules[name]
+
+
+def unlisted_module(outline: ModuleOutline) -> ModuleType:
+    """It stands for any other dict of globals, such as `exec` was given."""
+    return CopiedModule(outline, nothing)
+
+
+def function(body: CodeType, home: ModuleType, cells: tuple[CellType, ...]) -> FunctionType:
+    return FunctionType(body, attributes.namespace_of(home), None, None, cells)
+
+
 def cell() -> CellType:
     return CellType()
 
 
-def module(name: str, package: str | None, path: str | None, script: bool) -> ModuleType:
-    made = ModuleType(name)
-    made.__package__ = package
-    vars(made)["__builtins__"] = vars(builtins)
-    if path:
-        made.__file__ = path
-    if unpacked := cargo.unpacking.get():
-        unpacked.modules.append(made)
-        if script:
-            unpacked.scripts.add(name)
+def fill_cache(cached: Any, state: tuple[Any, ...]) -> None:
+    relay, wrapped, held, may_draw, _, entries, _ = state
+    vars(cached).update(held)
+    if may_draw and (registry := current()):
+        wrapped = partial(_as_set_up, registry.generators, next(registry.loaders), wrapped)
+    caches.fill(cached, relay, wrapped, entries)
+
+
+def _as_set_up(generators: Any, number: int, function: Any, /, *arguments: Any, **options: Any) -> Any:
+    with generators.setting_up((number, arguments, options) if arguments or options else number):
+        return function(*arguments, **options)
+
+
+def per_worker() -> PerWorker[Any]:
+    made = PerWorker(nothing)
+    if registry := current():
+        made.around = partial(registry.generators.setting_up, next(registry.loaders))
     return made
 
 
-def function(body: CodeType, home: ModuleType, cells: tuple[CellType, ...], imports: bool) -> FunctionType:
-    """One that `imports` the user's modules gets the shipment's copies of them."""
-    namespace = vars(home)
-    if not imports or not (unpacked := cargo.unpacking.get()):
-        return FunctionType(body, namespace, None, None, cells)
-    # A function keeps the builtins that its globals name as it is made, and so do those that it makes.
-    if namespace["__builtins__"] is vars(builtins):
-        namespace["__builtins__"] = vars(builtins) | {"__import__": _Importer(unpacked.importable)}
-    return FunctionType(body, namespace, None, None, cells)
-
-
-class _Importer:
-    def __init__(self, copies: dict[str, ModuleType]) -> None:
-        self._copies = copies
-
-    def __call__(
-        self, name: str, globals: Any = None, locals: Any = None, fromlist: Any = (), level: int = 0
-    ) -> Any:
-        absolute = resolve_name("." * level + name, globals["__package__"]) if level else name
-        # C code passes a list, and then looks in sys.modules itself.
-        if absolute not in self._copies or isinstance(fromlist, list):
-            return builtins.__import__(name, globals, locals, fromlist, level)
-        return self._copies[absolute if fromlist else absolute.partition(".")[0]]
-
-
-def offer(name: str, copy: ModuleType) -> None:
-    if unpacked := cargo.unpacking.get():
-        unpacked.importable[name] = copy
-
-
-def set_attributes(obj: object, state: tuple[dict[str, Any], Any]) -> None:
-    for name, value in state[0].items():
-        setattr(obj, name, value)
-
-
-def nothing(*_: Any) -> None:
-    """For state whose parts did their work as they were unpickled."""
-
-
-def cached(wrapped: Any, maxsize: int | None, typed: bool) -> Any:
-    return lru_cache(maxsize, typed)(wrapped)
+def generator(make: Callable[..., Any], arguments: tuple[Any, ...], state: Any) -> Any:
+    made = make(*arguments)
+    made.__setstate__(state)
+    if registry := current():
+        registry.generators.add_copy(made)
+    return made
 
 
 def cached_attribute(getter: Any, name: str | None) -> Any:
@@ -96,60 +138,41 @@ def cached_attribute(getter: Any, name: str | None) -> Any:
     return made
 
 
-def per_worker(token: str) -> Any:
-    """Steps that share one in the driver share one here. `load` is set afterwards."""
-    return cargo.current().per_worker.setdefault(token, cargo.PerWorker(nothing))
+def context_variable(name: str, options: dict[str, Any], values: list[Any]) -> ContextVar[Any]:
+    made: ContextVar[Any] = ContextVar(name, **options)
+    for value in values:
+        made.set(value)
+    return made
+
+
+def register_virtual(cls: Any, subclasses: list[type]) -> None:
+    for subclass in subclasses:
+        cls.register(subclass)
 
 
 def standard_stream(name: str) -> Any:
     return getattr(sys, name)
 
 
-def _known(token: str) -> Any:
-    if tokens.is_stray(token):
-        return tokens.strays.get(token)
-    if not cargo.unpacking.get() and not cargo.private_cargo.get() and token in tokens.originals:
-        return tokens.originals[token]
-    return cargo.current().objects.get(token)
+class Uncopied:
+    """Stands for a variable that cannot be copied, where code may or may not come to use it."""
 
+    def __init__(self, refusal: str) -> None:
+        self.__refusal = refusal
 
-def sentinel(token: str, kind: type) -> object:
-    if (known := _known(token)) is None:
-        cargo.current().remember(token, known := object.__new__(kind))
-    return known
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Uncopied, (self.__refusal,)
 
+    def __getattr__(self, name: str) -> NoReturn:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.__refuse()
 
-_shells: set[type] = set()  # classes that have no members yet
+    def __refuse(self, *_: Any, **__: Any) -> NoReturn:
+        registry = current()
+        assert registry
+        registry.refuse(self.__refusal)
 
-
-def class_shell(token: str, findable: bool, shell: tuple[Any, ...]) -> Any:
-    from mapfold.shipping.classes import build_shell
-
-    if (cls := _known(token)) is not None:
-        return cls
-    held, names = cargo.current(), shell[3]
-    if findable and names["__module__"] in held.imported:  # another step imports the real one
-        cls = reduce(getattr, names["__qualname__"].split("."), import_module(names["__module__"]))
-    else:
-        _shells.add(cls := build_shell(*shell))
-    if tokens.is_stray(token):
-        tokens.remember_stray(token, cls)
-    else:
-        held.remember(token, cls)
-    return cls
-
-
-def class_members(cls: type, findable: bool, members: dict[str, Any], extras: tuple[Any, ...]) -> None:
-    from mapfold.shipping.classes import set_extras, set_members
-
-    held, unpacked = cargo.current(), cargo.unpacking.get()
-    if cls in _shells:
-        _shells.remove(cls)
-        set_members(cls, members, former={})
-        set_extras(cls, *extras)
-        if id(cls) in held.tokens:
-            held.worn[cls] = members
-    if unpacked and cls in held.worn:
-        unpacked.members[cls] = members
-        if findable:
-            unpacked.findable.add(cls)
+    __bool__ = __call__ = __enter__ = __exit__ = __getitem__ = __iter__ = __len__ = __next__ = __str__ = (
+        __refuse
+    )

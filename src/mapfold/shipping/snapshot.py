@@ -1,120 +1,123 @@
-"""Makes shipments: packs an object, falls back on importing what cannot be copied, and fingerprints it."""
+"""The driver's side: takes snapshots, joins those of a job, and answers what workers ask for later."""
 
-import gc
 import io
 import linecache
-import pickle
+import os
 import sys
-from _blake2 import blake2b
-from collections.abc import Iterable
-from types import FunctionType, ModuleType, SimpleNamespace
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b
 from typing import Any
 
+from msgspec import structs
+
 from mapfold.errors import UsageError
-from mapfold.shipping import origins, rebuild, tokens
-from mapfold.shipping.packer import Call, MustImport, Packer
-from mapfold.shipping.shipment import Shipped
+from mapfold.shipping import bytecode, origins, tokens
+from mapfold.shipping.fingerprints import digest_in_any_order, holds_a_set
+from mapfold.shipping.modules import NAMES, WHOLE
+from mapfold.shipping.packer import Global, Packer, refusal_of, why_uncopyable
+from mapfold.shipping.registry import known
+from mapfold.shipping.shipment import Lookup, Original, Payload, Shipped
 from mapfold.shipping.sources import Sources
+from mapfold.shipping.values import ValuePacker
 
 _LONGEST_TEXT = 1 << 18
-_SET_OPCODES = (pickle.EMPTY_SET + pickle.MEMOIZE + pickle.MARK, pickle.FROZENSET + pickle.MEMOIZE)
+_READ_NATIVELY = (
+    ".arrow",
+    ".duckdb",
+    ".feather",
+    ".gguf",
+    ".h5",
+    ".hdf5",
+    ".mmdb",
+    ".onnx",
+    ".orc",
+    ".parquet",
+    ".safetensors",
+)
+_TABLES = (".csv", ".json", ".jsonl", ".tsv")
 
 
-class _ShipmentPacker(Packer):
-    def __init__(self, file: Any, sources: Sources, probing: bool = False) -> None:
-        super().__init__(file, sources.modules.__contains__)
-        self.asides: list[bytes | str | None] = []
-        self.essences: list[bytes] = []
-        self.tokens: dict[str, None] = {}
-        self._sources = sources
-        self._probing = probing
-
-    def aside(self, value: bytes | str | None, essence: bytes = b"") -> Any:
-        self.asides.append(value)
-        self.essences.append(essence)
-        return Call(rebuild.aside, len(self.asides) - 1)
-
-    def token(self, obj: object) -> str:
-        self.tokens[token := tokens.token_for(obj)] = None
-        return token
-
-    def can_copy(self, namespace: dict[str, Any], name: str) -> bool:
-        return not self._probing and _can_copy(namespace[name], self._sources)
+def ship(obj: object, what: str) -> Shipped:
+    """Copy `obj` and all that it refers to, as they are now. `what` names it in messages: "the mapper"."""
+    return _take(obj, what, Packer)
 
 
-class _SortingPacker(_ShipmentPacker):
-    """Writes sets in an order that no hash seed changes. What it writes is only hashed."""
-
-    def __init__(self, file: Any, sources: Sources) -> None:
-        super().__init__(file, sources)
-        self._sorted: dict[int, tuple[Any, str, list[Any]]] = {}
-
-    def persistent_id(self, obj: Any) -> Any:
-        if type(obj) is not set and type(obj) is not frozenset:
-            return None
-        if id(obj) not in self._sorted:
-            comparable = set(map(type, obj)) in ({str}, {int}, {bytes})
-            self._sorted[id(obj)] = (obj, type(obj).__name__, sorted(obj, key=None if comparable else _rank))
-        return self._sorted[id(obj)][1:]
+def ship_records(records: object, what: str) -> Shipped:
+    """For data that one task reads, such as a split."""
+    return _take(records, what, ValuePacker).sealed()
 
 
-def _rank(element: Any) -> str:
-    if isinstance(element, frozenset):
-        return repr(sorted(map(_rank, element)))
-    text = repr(element)
-    return repr(getattr(element, "__dict__", text)) if " at 0x" in text else text
-
-
-def _holds_a_set(level: list[Any]) -> bool:
-    """Much quicker than pickling again. To miss one only makes a fingerprint differ when it need not."""
-    seen: set[int] = set()
-    while level:
-        kinds = set(map(type, level))
-        if set in kinds or frozenset in kinds:
-            return True
-        code = {kind for kind in kinds if issubclass(kind, type | FunctionType | ModuleType)}
-        fresh = {id(obj): obj for obj in filter(gc.is_tracked, level) if type(obj) not in code}
-        level = gc.get_referents(*(obj for key, obj in fresh.items() if key not in seen))
-        seen.update(fresh)
-    return False
-
-
-def take(obj: object, what: str, sources: Sources | None = None) -> Shipped:
-    sources = sources or Sources()
-    packer, payload = _pack(obj, what, sources)
-    contents = blake2b(payload, digest_size=16)
-    behaviour, hashed = contents.copy(), packer
-    if any(opcodes in payload for opcodes in _SET_OPCODES) and _holds_a_set([obj, *packer.values]):
-        behaviour = blake2b(digest_size=16)
-        hashed = _SortingPacker(SimpleNamespace(write=behaviour.update), sources)
-        hashed.dump(obj)
-    if sources.modules:
-        _SortingPacker(SimpleNamespace(write=behaviour.update), sources).dump(
-            sorted(sources.behaviour.items())
-        )
-    libraries = {
-        name for name in packer.referred if name not in sources.modules and origins.is_third_party(name)
-    }
+def _take(obj: object, what: str, make_packer: Callable[..., Packer]) -> Shipped:
+    packer, pickled = _pack(obj, what, make_packer)
+    if "__subclasses__" in packer.names:
+        packer, pickled = _pack(obj, what, make_packer := partial(make_packer, subclasses=True))
+    sources = Sources(packer.imported_later | set(filter(origins.is_imported_in_workers, packer.referred)))
+    modules = tuple(sources.modules.values())
+    contents = blake2b(pickled, digest_size=16)
+    if holds_a_set(pickled, [obj, *(binding.value for binding in packer.data)]):
+        behaviour = blake2b(digest_in_any_order(obj, make_packer), digest_size=16)
+    else:
+        (behaviour := contents.copy()).update(repr(packer.essences).encode())
+    libraries = {name for name in packer.referred - sources.modules.keys() if origins.is_third_party(name)}
     packages = {name.partition(".")[0] for name in libraries}
-    stamped = libraries | packages | set(filter(origins.is_third_party, sources.libraries))
-    behaviour.update(
-        repr((sys.version_info[:2], hashed.essences, sorted(map(origins.stamp, stamped)))).encode()
-    )
-    asides, modules = tuple(packer.asides), tuple(sources.modules.values())
+    stamps = map(origins.stamp, libraries | packages | set(filter(origins.is_third_party, sources.libraries)))
+    behaviour.update(repr((sys.version_info[:2], sorted(sources.essences.items()), sorted(stamps))).encode())
+    contents.update(repr((packer.asides, modules)).encode(errors="backslashreplace"))
     texts = _texts(packer.files.union(module.path for module in modules if module.path))
-    contents.update(pickle.dumps((asides, modules, texts)))
+    payload = Payload(pickled, tuple(packer.asides), modules, texts)
+    names = packer.names.union(sources.names, *(name.split(".") for name in packer.referred))
     name = getattr(obj, "__name__", None)
     return Shipped(
         contents.hexdigest(),
         name if isinstance(name, str) else type(obj).__name__,
-        payload,
         behaviour.hexdigest(),
-        asides,
-        tuple(packer.tokens),
-        modules,
-        texts,
         tuple(sorted(packages)),
+        bytecode.NOTABLE & names,
+        _data_files(packer.texts, packages),
+        original=Original(obj, what, payload, tuple(packer.objects), _has_data(obj, packer)),
     )
+
+
+def _data_files(texts: set[str], packages: set[str]) -> tuple[str, ...]:
+    suffixes = _READ_NATIVELY + _TABLES * bool(packages & {"duckdb", "polars", "pyarrow"})
+    return tuple(sorted(text for text in texts if text.endswith(suffixes) and os.path.exists(text)))
+
+
+def _has_data(obj: object, packer: Packer) -> bool:
+    made_of_data = (
+        callable(obj)
+        and not hasattr(obj, "__code__")
+        and not origins.home_of(type(obj)).startswith("mapfold.")
+    )
+    return made_of_data or any(
+        "defaults" in found.name or not found.name.startswith("__") for found in packer.data
+    )
+
+
+def _pack(obj: object, what: str, make_packer: Callable[..., Packer]) -> tuple[Packer, bytes]:
+    packer = make_packer(buffer := io.BytesIO())
+    try:
+        packer.dump(obj)
+    except Exception as error:
+        raise UsageError(_refusal(obj, what, packer, error)) from None
+    return packer, buffer.getvalue()
+
+
+def _refusal(obj: object, what: str, packer: Packer, error: Exception) -> str:
+    value = getattr(obj, "__self__", obj)
+    culprit, owner, module = "it", f"its {type(value).__name__}", origins.home_of(type(value))
+    if packer.trail:
+        culprit = owner = packer.trail[-1].label
+        value, module = packer.trail[-1].value, packer.trail[-1].module or ""
+    if isinstance(error, RecursionError):
+        return f"{what} cannot be copied to the workers: {culprit} is nested too deeply"
+    if isinstance(held := getattr(value, "__dict__", None), dict):
+        culprit = next(
+            (f"the attribute {name!r} of {owner}" for name in held if why_uncopyable(held[name])), culprit
+        )
+    return refusal_of(what, culprit, str(error), module)
 
 
 def _texts(paths: set[str]) -> tuple[tuple[str, str], ...]:
@@ -125,65 +128,46 @@ def _texts(paths: set[str]) -> tuple[tuple[str, str], ...]:
     return tuple((path, text) for path, text in texts if 0 < len(text) <= _LONGEST_TEXT)
 
 
-def take_classes(shipments: Iterable[Shipped]) -> Shipped | None:
-    carried: dict[str, Any] = {}
-    sources = Sources()
-    for shipped in shipments:
-        carried |= {token: tokens.originals[token] for token in shipped.tokens}
-        for module in shipped.modules:
-            sources.add(module.name)
-    return take(carried, "a class of the records", sources) if carried or sources.modules else None
+def classes_in(shipments: Iterable[Shipped]) -> tuple[type, ...]:
+    """The user's classes that these carry, of which records may be instances."""
+    objects = (obj for shipped in shipments if shipped.original for obj in shipped.original.objects)
+    return tuple({id(obj): obj for obj in objects if isinstance(obj, type)}.values())
 
 
-def _pack(obj: object, what: str, sources: Sources) -> tuple[_ShipmentPacker, bytes]:
-    """Try again whenever more of the user's modules turn out to need importing."""
-    while True:
-        packer = _ShipmentPacker(buffer := io.BytesIO(), sources)
-        known = len(sources.modules)
-        try:
-            packer.dump(obj)
-        except MustImport as wish:
-            sources.add(wish.args[0])
-            if len(sources.modules) == known:
-                raise UsageError(f"{what} uses the module {wish}, whose source cannot be read") from None
-        except Exception as error:
-            for variable in reversed(packer.trail):
-                if (
-                    len(sources.modules) == known
-                    and variable.module
-                    and origins.is_importable(variable.module)
-                ):
-                    sources.add(variable.module)
-            if len(sources.modules) == known:
-                raise UsageError(_refusal(obj, what, packer, sources, error)) from None
-        else:
-            for name in sorted(packer.imported_later):
-                sources.add(name)
-            if len(sources.modules) == known:
-                return packer, buffer.getvalue()
+def bundle(shipments: Sequence[Shipped]) -> tuple[Shipped, ...]:
+    """What workers load for a job.
+
+    Steps that hold data are copied again as one, so that they share in a worker what they share here. If the
+    program has changed something since it declared a step, each keeps its own snapshot: see `versions`.
+    """
+    tokens.forget_unused()
+    originals = {shipped.id: shipped.original for shipped in shipments if shipped.original}
+    sharing = {key: original for key, original in originals.items() if original.has_data}
+    if len(sharing) < 2 or not all(_is_unchanged(key, original) for key, original in sharing.items()):
+        return tuple(shipped.sealed() for shipped in shipments)
+    together = ship([original.value for original in sharing.values()], "the job")
+    others = [shipped.sealed() for shipped in shipments if shipped.id not in sharing]
+    return structs.replace(together.sealed(), name="the job's code", parts=tuple(sharing)), *others
 
 
-def _can_copy(value: object, sources: Sources) -> bool:
+def _is_unchanged(shipment_id: str, original: Original) -> bool:
+    with suppress(UsageError):
+        return ship(original.value, original.what).id == shipment_id
+    return False
+
+
+def answer(lookup: Lookup) -> Shipped | str:
+    """What a task has looked for by a computed name, as it is now, or else why it cannot have it."""
+    wanted: Any
+    if lookup.module is None:
+        wanted = known(lookup.name)
+    elif (module := sys.modules.get(lookup.module)) is None:
+        return f"the job uses the module {lookup.module}, which the program no longer has"
+    elif lookup.name == NAMES:
+        wanted = sorted(vars(module).keys() - origins.MODULE_MACHINERY)
+    else:
+        wanted = module if lookup.name == WHOLE else Global(module, lookup.name)
     try:
-        _ShipmentPacker(SimpleNamespace(write=id), sources, probing=True).dump(value)
-    except Exception:
-        return False
-    return True
-
-
-def _refusal(obj: object, what: str, packer: Packer, sources: Sources, error: Exception) -> str:
-    culprit, value = "it", getattr(obj, "__self__", obj)
-    if packer.trail:
-        culprit, value = packer.trail[-1].label, packer.trail[-1].value
-    if isinstance(error, RecursionError):
-        return f"{what} cannot be copied to the workers: {culprit} is nested too deeply"
-    for name, part in getattr(value, "__dict__", {}).items():
-        if not _can_copy(part, sources):
-            culprit = (
-                f"the attribute {name!r} of {culprit if packer.trail else 'its ' + type(value).__name__}"
-            )
-            break
-    return (
-        f"{what} cannot be copied to the workers because of {culprit}: {error}. "
-        "Make that object inside the function, or once in each worker with mf.per_worker"
-    )
+        return ship(wanted, "the job").sealed()
+    except UsageError as refusal:
+        return str(refusal)

@@ -18,3 +18,5 @@ class Site(Struct, frozen=True):
     # Leaves word of the current record where it outlives a crash. Called for each block, and
     # for each record in a careful attempt.
     note: Callable[[Place], None]
+    # Loads the job's code and calls its `setup`, unless that is done.
+    prepare: Callable[[], None] = lambda: None

@@ -5,6 +5,7 @@ import pickle
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
@@ -20,6 +21,7 @@ from mapfold.backends.cluster.orders import Briefing, Relay, machine_of
 from mapfold.backends.cluster.session import SILENCE, Machine, Post, connect, live_machines, start_failure
 from mapfold.backends.cluster.transfer import read_whole
 from mapfold.backends.messages import answer_to, frame
+from mapfold.backends.requests import serve
 from mapfold.errors import JobFailed, MapfoldError
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import Event, NodeLost, Printed, RunRef
@@ -208,7 +210,7 @@ class RayBackend(Backend):
             if isinstance(event, Relay):
                 node.post.ask("answer", self._run, event.worker, answer_to(event.ranges, read_whole))
             else:
-                self._events.append(event)
+                self._events += serve([event], partial(node.post.ask, "answer", self._run))
         return None
 
     def _pass_over(self, node: _Node, refusal: MapfoldError) -> None:

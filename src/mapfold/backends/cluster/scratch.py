@@ -5,6 +5,7 @@ import subprocess
 import time
 from contextlib import suppress
 
+from mapfold.backends.expiry import expired_folders
 from mapfold.backends.folders import FolderBusy, JobFolder, private_root
 from mapfold.settings import default_scratch
 
@@ -40,6 +41,12 @@ def claim(scratch: str | None, job: str, machine: str, resumable: bool) -> NodeF
             return NodeFolder(scratch, f"{job}-{machine}", resumable)
         time.sleep(0.1)
     return NodeFolder(scratch, f"{job}-{os.urandom(4).hex()}", resumable=False)
+
+
+def expire(scratch: str | None) -> None:
+    for folder in expired_folders(scratch or default_scratch(), of_nodes=True):
+        with suppress(OSError):
+            folder.remove()
 
 
 def clean(scratch: str | None, job: str | None) -> int:

@@ -6,6 +6,7 @@ import queue
 import socket
 import sys
 import threading
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -25,6 +26,7 @@ from mapfold.backends.messages import Assignment, answer_to
 from mapfold.errors import JobFailed, MapfoldError, UsageError
 from mapfold.settings import default_memory, worker_memory
 from mapfold.shuffle.runfile import Range
+from mapfold.tasks.failures import OWN_FAULT, is_own_fault
 
 _BACKLOG = 64  # batches of events. Past it, workers that print wait for the driver
 _LONGEST_WAIT = 5.0
@@ -45,6 +47,7 @@ class Shift:
         self._most = workers_that_fit(briefing.workers, memory)
         self.folder = scratch.claim(briefing.scratch, briefing.job, machine_of(node), briefing.resumable)
         self.folder.empty(briefing.keep)
+        scratch.expire(briefing.scratch)
         theirs = briefing.surroundings
         environment = launcher.worker_environment() | theirs.environment
         surroundings = replace(theirs, path=[*theirs.path, *sys.path], environment=environment)
@@ -98,7 +101,7 @@ class Shift:
                 while not self._orders.empty():
                     self._orders.get()(self._crew)
         except Exception as error:
-            self._tell([error if isinstance(error, MapfoldError) else JobFailed(repr(error))])
+            self._tell([_as_failure(error)])
         finally:
             self._crew.close()
 
@@ -116,12 +119,18 @@ class Shift:
             try:
                 self.answer(worker, answer_to(ranges, self._fetch))
             except Exception as error:  # or the worker would wait for ever
-                self._tell([JobFailed(f"a fetch failed: {error!r}")])
+                self._tell([_as_failure(error, "a fetch failed: ")])
 
         if ranges[0][0].node == LOCAL_NODE:
             self._tell([Relay(worker, ranges)])
         else:
             self._fetchers.submit(fetch)
+
+
+def _as_failure(error: Exception, what: str = "") -> MapfoldError:
+    if is_own_fault(error, in_user_code=False):
+        return JobFailed(f"{what}{traceback.format_exc()}{OWN_FAULT}")
+    return error if isinstance(error, MapfoldError) else JobFailed(f"{what}{error!r}")
 
 
 @cache
