@@ -158,3 +158,8 @@ def test_a_first_record_that_looks_like_a_byte_order_mark_is_read_back(tmp_path,
     mf.items(lines).write(tmp_path / "out", compression=compression, workers=0)
     assert records(TextSource(tmp_path / "out")) == lines
     assert records(TextSource(tmp_path / "out", None)) == [line.encode() for line in lines]
+
+
+def test_a_compressed_file_is_read_once_though_several_pieces_start_at_its_first_byte(tmp_path):
+    path = saved(tmp_path / "a", gzip.compress(written(partial(pq.write_table, TABLE[:2]))))
+    assert records(ParquetSource(path), 1) == TABLE[:2].to_pylist()

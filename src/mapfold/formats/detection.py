@@ -37,7 +37,7 @@ class DetectingFiles(ParsedFiles):
             if not codec:
                 self._uncompressed |= {piece.file.path}
                 pieces.append(piece)
-            elif not piece.start:
+            elif piece.start == 0 < piece.size:
                 pieces.append(Piece(piece.file))
         return super().blocks(tuple(pieces))
 
