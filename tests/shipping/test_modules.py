@@ -1,8 +1,11 @@
 """The user's own modules give a job the answer that they give a plain loop."""
 
+import builtins
 import importlib
+import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -138,3 +141,62 @@ def test_a_script_with_no_guard_runs_once():
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("top\nTrue\n", "")
+
+
+def test_what_a_task_looks_up_and_cannot_have_fails_the_job_even_if_it_is_caught(modules, workers):
+    modules(audit="import sqlite3\nDB = sqlite3.connect(':memory:')")
+    importlib.import_module("audit")
+
+    def use(_):
+        try:
+            return importlib.import_module("audit").DB
+        except Exception:
+            return "default"
+
+    with pytest.raises(mf.JobFailed, match=r"the variable 'DB' of the module audit.*import_in_workers"):
+        mf.items([0]).map(use).collect(workers=workers, skip_bad_records=1)
+
+
+def test_a_class_that_one_worker_looked_up_is_known_to_the_others(modules):
+    modules(shapes="class Square:\n    def __init__(self, side): self.side = side")
+    square = importlib.import_module("shapes").Square
+    pairs = (
+        mf.items([3]).map(lambda n: (0, importlib.import_module("shapes").Square(n))).materialize(workers=1)
+    )
+    (found,) = pairs.reduce(lambda _, squares: list(squares)).collect(workers=2)
+    assert (type(found), found.side) == (square, 3)
+
+
+def test_only_what_was_installed_into_the_project_s_folder_is_a_library(modules, tmp_path, apply):
+    (tmp_path / "vendored-1.dist-info").mkdir()
+    (tmp_path / "vendored-1.dist-info/RECORD").write_text("vendored/__init__.py,,\n")
+    modules(config=CONFIG, vendored__INIT="import os\nPID = os.getpid()")
+    import config
+    import vendored
+
+    config.LIMIT = 9
+    assert apply(lambda _: (config.limit(), os.getpid() - vendored.PID)) == [(9, 0)]
+
+
+def test_a_script_cannot_be_imported_in_workers():
+    with pytest.raises(mf.MapfoldError, match="move the code to a module"):
+        mf.import_in_workers("__main__")
+
+
+def test_the_rest_of_a_program_keeps_its_modules_during_a_job_in_this_process(modules):
+    modules(config=CONFIG)
+    import config
+
+    with ThreadPoolExecutor(1) as other_thread:
+        other_thread.submit(int).result()
+        builtins.ask_the_program = [lambda: other_thread.submit(lambda: sys.modules["config"].LIMIT).result()]
+
+        def use(_):
+            sys.modules["config"].LIMIT = 2
+            return config.limit(), builtins.ask_the_program[0]()
+
+        try:
+            assert mf.items([0]).map(use).collect(workers=0) == [(2, 1)]
+        finally:
+            del builtins.ask_the_program
+    assert (config.LIMIT, type(config)) == (1, type(sys))

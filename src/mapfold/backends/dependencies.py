@@ -10,6 +10,7 @@ from threading import Lock
 from types import FrameType
 from typing import Any, Literal
 
+from mapfold.backends.launcher import THREAD_LIMITS
 from mapfold.protocol import Dependency
 from mapfold.shipping import origins, registry
 
@@ -53,7 +54,7 @@ class Recorder:
             os.path.realpath(os.curdir) if os.path.exists(os.curdir) else "",
         )
         self._environment = dict(os.environ)
-        self._seen: set[tuple[str, str]] = set()
+        self._seen = {("variable", name) for name in THREAD_LIMITS}  # these follow from `workers`
         self._written: set[str] = set()
         self._unreported: list[Dependency] = []
 

@@ -11,8 +11,8 @@ import sys
 
 _BOOT = "import sys; sys.path += sys.argv[3:]; from mapfold.backends.keeper import main; main()"
 # Libraries start a thread for each core, and the workers would compete for them.
-_THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA")]
-_THREAD_LIMITS += ["VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS"]
+THREAD_LIMITS = [f"{name}_NUM_THREADS" for name in ("OMP", "OPENBLAS", "MKL", "NUMEXPR", "NUMBA")]
+THREAD_LIMITS += ["VECLIB_MAXIMUM_THREADS", "POLARS_MAX_THREADS"]
 _SEND_BUFFER = 2 << 20  # a batch of another node's output reaches the worker in one go
 DESCRIPTORS_PER_WORKER = 3
 
@@ -20,7 +20,7 @@ DESCRIPTORS_PER_WORKER = 3
 def worker_environment(threads: int = 1) -> dict[str, str]:
     """`threads` is how many cores each worker has. Most libraries would follow the user's OMP_NUM_THREADS."""
     limit = os.environ.get("OMP_NUM_THREADS", "")
-    environment = dict.fromkeys(_THREAD_LIMITS, limit if limit.isdigit() else str(threads)) | os.environ
+    environment = dict.fromkeys(THREAD_LIMITS, limit if limit.isdigit() else str(threads)) | os.environ
     if not environment.get("PYTHONHASHSEED", "").isdigit():
         environment["PYTHONHASHSEED"] = "0"
     return environment

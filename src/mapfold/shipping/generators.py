@@ -54,9 +54,10 @@ class Generators:
         self.copies: set[Any] = set()  # those that the user made, as against the modules' own
         self.used: set[Any] = set()  # those that anything has drawn from
 
-    def add_copy(self, generator: Any) -> None:
-        self.copies.add(generator)
-        self.add(generator)
+    def add_new_copies(self) -> None:
+        """Once a payload is loaded, and has given them their state."""
+        for generator in self.copies:
+            self.add(generator)
 
     def add(self, generator: Any) -> None:
         if generator not in self._initial:

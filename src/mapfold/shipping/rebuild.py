@@ -128,7 +128,7 @@ def generator(make: Callable[..., Any], arguments: tuple[Any, ...], state: Any) 
     made = make(*arguments)
     made.__setstate__(state)
     if registry := current():
-        registry.generators.add_copy(made)
+        registry.generators.copies.add(made)
     return made
 
 

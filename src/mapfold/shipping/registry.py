@@ -67,13 +67,15 @@ class Registry:
         assert shipped.payload
         self.on_payload(shipped.payload)
         try:
-            return unpack(shipped.payload, True, assignments)
+            value = unpack(shipped.payload, True, assignments)
         except DataError:
             raise
         except Exception as error:
             self.refuse(
                 f"{shipped.name} cannot be rebuilt in a worker: {type(error).__name__}: {error}", error
             )
+        self.generators.add_new_copies()
+        return value
 
     def fetch(self, lookup: Lookup) -> None:
         with self._fetching:
