@@ -75,6 +75,25 @@ def test_parts_are_kept_when_the_last_rename_fails(out, monkeypatch, overwrite):
     assert (lines(out), ran.exists()) == ([str(n) for n in range(30)], False)
 
 
+def test_an_input_that_is_swapped_mid_job_gives_no_output(out, tmp_path):
+    path, other = tmp_path / "in.txt", tmp_path / "other.txt"
+    for each, line in ((path, "1\n"), (other, "2\n")):
+        each.write_text(line * 1000)
+        os.utime(each, (1, 1))
+
+    def swap_once(line):
+        if other.exists():
+            other.rename(path)
+        return line
+
+    job = mf.text(path).map(swap_once)
+    with pytest.raises(mf.JobFailed, match=r"in\.txt has changed"):
+        job.write(out, split_size=500, workers=0)
+    assert not out.exists()
+    job.write(out, split_size=500, workers=0, resume=True)
+    assert lines(out) == ["2"] * 1000
+
+
 DIES_IN_COMMIT = """
 import os, sys, mapfold as mf
 def die(event, arguments):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import sys
+from contextlib import nullcontext
 from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 from urllib.parse import parse_qsl, unquote, urlsplit
@@ -16,6 +17,7 @@ from services.s3 import clients_of
 from services.web import serving
 
 from mapfold.errors import UsageError
+from mapfold.formats.paths import list_files
 from mapfold.formats.store import Store
 
 KEYS = {
@@ -129,17 +131,13 @@ def test_a_copy_on_azure_is_waited_for(monkeypatch, outcome):
     states = []
 
     class Blob:
-        async def __aenter__(self):
-            return self
-
-        async def __aexit__(self, *_):
-            pass
-
         async def get_blob_properties(self):
             return SimpleNamespace(copy=SimpleNamespace(status=states.pop(0), status_description="why"))
 
     class Azure(AsyncFileSystem):
-        service_client = SimpleNamespace(get_blob_client=lambda *name: {("c", "part"): Blob()}[name])
+        service_client = SimpleNamespace(
+            get_blob_client=lambda *name: nullcontext({("c", "part"): Blob()}[name])
+        )
 
         def split_path(self, path):
             return *path.split("/"), None
@@ -157,6 +155,35 @@ def test_a_copy_on_azure_is_waited_for(monkeypatch, outcome):
         with pytest.raises(OSError, match=f"ended as {outcome}: why"):
             Store("az://c").copy("az://c/staged", "az://c/part")
     assert states == []
+
+
+def test_a_blob_with_a_folders_name_hides_nothing_on_azure(monkeypatch):
+    def blob(name, size, **metadata):
+        return SimpleNamespace(name=name, size=size, etag="e", metadata=metadata)
+
+    blobs = [
+        blob("logs", 0),
+        blob("logs/1", 1),
+        blob("logs/sub", 0, Hdi_isfolder="true"),
+        blob("logs/sub/2", 1),
+    ]
+
+    async def listed(name_starts_with, include):
+        for each in blobs:
+            if each.name.startswith(name_starts_with):
+                yield each
+
+    class Azure(AsyncFileSystem):
+        container = SimpleNamespace(list_blobs=listed, walk_blobs=listed)
+        service_client = SimpleNamespace(get_container_client=lambda _: nullcontext(Azure.container))
+
+        async def _info(self, path):
+            if path != "c/logs":
+                raise FileNotFoundError(path)
+            return {"name": path, "type": "file", "size": 0}
+
+    monkeypatch.setattr(fsspec, "url_to_fs", lambda *_, **__: (Azure(), "c"))
+    assert [file.path for file in list_files(["az://c/logs"])] == ["az://c/logs/1", "az://c/logs/sub/2"]
 
 
 def test_kerberos_names_its_own_package(monkeypatch):

@@ -14,12 +14,12 @@ COMMIT_PLAN = "commit.json"  # in a staging folder, for as long as a commit is u
 SWAPPED = ("old", "new")  # both are in a staging folder between the two renames that replace an output
 
 # What Hadoop, Spark, Parquet, mapfold 0.2.0, desktops, editors and version control leave among data.
-_BOOKKEEPING = re.compile(
+_BOOKKEEPING = (
     r"_SUCCESS|_logs|_(common_)?metadata|_spark_metadata|_(started|committed)_.*|.*\.crc|_\$folder\$|\.mapfold"
     r"|\.DS_Store|\._.*|__MACOSX|\.Trash.*|\.directory|\.nfs[0-9a-f]+|\..*\.sw[op]|\.~lock\..*#"
     r"|\.ipynb_checkpoints|__pycache__|\.git(ignore|keep|attributes)?|\.keep|\.hg|\.svn"
 )
-_UNFINISHED = re.compile(rf"_temporary|\.(hive|spark)-staging.*|{STAGING.pattern}")
+_UNFINISHED = rf"_temporary|\.(hive|spark)-staging.*|{STAGING.pattern}"
 _MOST_NAMED = 5
 
 
@@ -50,9 +50,9 @@ def _listed(paths: Sequence[str]) -> str:
 
 def note_on(pattern: str, passed_over: Sequence[str], found_any: bool) -> str | None:
     """What to tell the user of the hidden names under one input. If they are all its data, it is an error."""
-    data = [path for path in set(passed_over) if not _BOOKKEEPING.fullmatch(posixpath.basename(path))]
+    data = [path for path in set(passed_over) if not re.fullmatch(_BOOKKEEPING, posixpath.basename(path))]
     why = "in a folder, a name that starts with _ or . is read only if a path or a glob names it"
     if data and not found_any:
         raise UsageError(f"all that the input {pattern} holds is passed over ({_listed(data)}): {why}")
-    users = [path for path in data if not _UNFINISHED.fullmatch(posixpath.basename(path))]
+    users = [path for path in data if not re.fullmatch(_UNFINISHED, posixpath.basename(path))]
     return f"Passed over {_listed(users)}: {why}." if users else None

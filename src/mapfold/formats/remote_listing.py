@@ -84,8 +84,8 @@ def _named(store: Store, url: str, as_folder: bool) -> Entry | None:
         return None
     try:
         is_folder = bool(store.children(url))
-    except PermissionError:
-        if as_folder or not entry:
+    except OSError:
+        if as_folder or not entry or not entry.file.size:
             raise
         is_folder = False  # one may be allowed to read an object, and not to list
     if is_folder and entry and entry.file.size and not as_folder:
@@ -124,7 +124,7 @@ def _refuse_half_commits(store: Store, files: list[InputFile], passed_over: list
         )
 
     def check(staging: str) -> None:
-        with suppress(PermissionError):  # a reader's rights may end at the output
+        with suppress(OSError):  # a reader's rights may end at the output; clients say so in many ways
             if all(store.info(f"{staging}/{sign}") for sign in signs):
                 raise half_committed(staging)
 

@@ -25,6 +25,7 @@ R = TypeVar("R")
 OBJECT_STORES = {"s3": "s3", "s3a": "s3", "gs": "gs", "gcs": "gs", "az": "az", "abfs": "az", "abfss": "az"}
 HDFS = ("hdfs", "webhdfs")
 _EXTRAS = {"s3": "s3", "s3a": "s3", "webhdfs": "hdfs", "http": "http", "https": "http"}
+_OWN_CALLS = {"s3": s3, "az": azure}  # with a `listing` and a `copy` to use in place of the client's
 _VERSION_KEYS = (
     "ETag",
     "etag",
@@ -92,7 +93,8 @@ class Store:
     def __init__(self, url: str) -> None:
         self.scheme, rest = url.split("://", 1)
         self.root = f"{self.scheme}://{rest.partition('/')[0]}"
-        self._kind = OBJECT_STORES.get(self.scheme)
+        self._kind = OBJECT_STORES.get(self.scheme, "")
+        self._own = _OWN_CALLS.get(self._kind)
         if self.scheme not in fsspec.available_protocols() and self.scheme not in fsspec.registry:
             raise UsageError(f"{shown(url)}: no file system is known for {self.scheme}://")
         with _as_os_error(url):
@@ -131,7 +133,7 @@ class Store:
 
     def _entry(self, info: dict[str, Any], url: str | None = None) -> Entry:
         name = info["name"][len(self._base) :]
-        url = url or self.root + (name if self._kind == "s3" else f"/{name.strip('/')}")
+        url = url or self.root + (name if self._own else f"/{name.strip('/')}")
         is_folder = not _is_data(info)
         if info["size"] is None and not is_folder:
             raise OSError("the server does not say how large it is: download it first")
@@ -152,8 +154,8 @@ class Store:
 
     def children(self, url: str) -> list[Entry]:
         with suppress(FileNotFoundError), _as_os_error(url):
-            if self._kind == "s3":
-                listed = s3.listing(self._fs, self._path(url), recursive=False)
+            if self._own:
+                listed = self._own.listing(self._fs, self._path(url), recursive=False)
                 return [self._entry(info) for info in listed if info["type"] == "directory" or _is_data(info)]
             entries = map(self._entry, self._fs.ls(self._path(url), detail=True))
             return [entry for entry in entries if entry.file.path.rstrip("/") != url]
@@ -167,13 +169,10 @@ class Store:
             below = [file for folder in folders for file in self.files(folder, enter)]
             return below + [entry.file for entry in entries if not entry.is_folder]
         with suppress(FileNotFoundError), _as_os_error(url):
-            if self._kind == "s3":
-                listed = s3.listing(self._fs, self._path(url), recursive=True)
+            if self._own:
+                listed = self._own.listing(self._fs, self._path(url), recursive=True)
                 return [self._entry(info).file for info in listed if _is_data(info)]
-            found = self._fs.find(self._path(url), detail=True)
-            if isinstance(found, list):  # adlfs has met a blob with the folder's name, and looked no further
-                raise NotADirectoryError("a blob has the name of this folder: remove or rename it")
-            entries = list(map(self._entry, found.values()))
+            entries = list(map(self._entry, self._fs.find(self._path(url), detail=True).values()))
             return [entry.file for entry in entries if not entry.is_folder and entry.file.path != url]
         return []
 
@@ -238,10 +237,8 @@ class Store:
     def copy(self, url: str, target: str) -> None:
         """By the server. The copy is whole when this returns."""
         with _as_os_error(url):
-            if self._kind == "s3":
-                s3.copy(self._fs, self._path(url), self._path(target))
-            elif self._kind == "az":
-                azure.copy(self._fs, self._path(url), self._path(target))
+            if self._own:
+                self._own.copy(self._fs, self._path(url), self._path(target))
             else:
                 self._fs.cp_file(self._path(url), self._path(target))
 

@@ -21,6 +21,7 @@ from fsspec.implementations.webhdfs import WebHDFS
 _TIMEOUT = (10, 120)  # seconds to connect, and of silence
 _CREATE_FLAGS = "create,overwrite,sync_block"  # the last has each data node sync a block before it answers
 _LABEL = "user.mapfold"
+_NO_ATTRIBUTES = (RuntimeError, ValueError, PermissionError, requests.HTTPError)  # a server may refuse them
 _TRIES = 4
 _PICKS_BEFORE_ANY = 20
 _SHUN_SECONDS = 60
@@ -104,11 +105,11 @@ class WebHdfs(WebHDFS):  # type: ignore[misc]
 
     def set_label(self, path: str, label: str) -> None:
         attribute = {"xattr.name": _LABEL, "xattr.value": f"0x{label.encode().hex()}"}
-        with suppress(RuntimeError, ValueError):  # extended attributes may be switched off
+        with suppress(*_NO_ATTRIBUTES):
             self._call("SETXATTR", "put", path, flag="CREATE", **attribute)
 
     def label_of(self, path: str) -> str | None:
-        with suppress(RuntimeError, ValueError, PermissionError):
+        with suppress(*_NO_ATTRIBUTES):
             for attribute in self._call("GETXATTRS", path=path, encoding="hex").json()["XAttrs"]:
                 if attribute["name"] == _LABEL:
                     return bytes.fromhex(attribute["value"].removeprefix("0x")).decode()

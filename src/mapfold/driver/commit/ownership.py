@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from mapfold.formats.hidden import PART, SUCCESS
 
 # Besides parts: Hadoop's checksums, what a file browser adds, and the log that mapfold 0.2.0 kept there.
-_NOT_THE_USERS = re.compile(
+_NOT_THE_USERS = (
     rf"{SUCCESS}|\.({SUCCESS}|{PART.pattern})\.crc|\.DS_Store|\.mapfold/(events\.jsonl|\.DS_Store)?"
 )
 _NO_PARTS = "none"
@@ -37,7 +37,7 @@ def _last_part(parts: list[re.Match[str]]) -> re.Match[str] | None:
 
 def users_own(names: Sequence[str], label: str | None) -> list[str]:
     """Those of an output's names that its job did not make, in order."""
-    others = sorted(name for name in names if not _NOT_THE_USERS.fullmatch(name))
+    others = sorted(name for name in names if not re.fullmatch(_NOT_THE_USERS, name))
     parts = list(filter(None, map(PART.fullmatch, others)))
     last = PART.fullmatch(label) if label else _last_part(parts)
     made = {
