@@ -16,11 +16,12 @@ from mapfold.errors import UsageError
 from mapfold.shipping import bytecode, origins, tokens
 from mapfold.shipping.fingerprints import digest_in_any_order, holds_a_set
 from mapfold.shipping.modules import NAMES, WHOLE
-from mapfold.shipping.packer import Global, Packer, refusal_of, why_uncopyable
+from mapfold.shipping.packer import Packer
 from mapfold.shipping.registry import known
 from mapfold.shipping.shipment import Lookup, Original, Payload, Shipped
 from mapfold.shipping.sources import Sources
 from mapfold.shipping.values import ValuePacker
+from mapfold.shipping.variables import Global, refusal_of
 
 _LONGEST_TEXT = 1 << 18
 _READ_NATIVELY = (
@@ -115,7 +116,8 @@ def _refusal(obj: object, what: str, packer: Packer, error: Exception) -> str:
         return f"{what} cannot be copied to the workers: {culprit} is nested too deeply"
     if isinstance(held := getattr(value, "__dict__", None), dict):
         culprit = next(
-            (f"the attribute {name!r} of {owner}" for name in held if why_uncopyable(held[name])), culprit
+            (f"the attribute {name!r} of {owner}" for name in held if packer.why_uncopyable(held[name])),
+            culprit,
         )
     return refusal_of(what, culprit, str(error), module)
 

@@ -6,10 +6,11 @@ from types import FunctionType, SimpleNamespace
 from typing import Any
 
 from mapfold.shipping import instances, origins, tokens
+from mapfold.shipping.bindings import Call
 from mapfold.shipping.caches import CachedFunction
 from mapfold.shipping.fingerprints import digest_in_any_order
 from mapfold.shipping.modules import CopiedModule
-from mapfold.shipping.packer import Call, Packer
+from mapfold.shipping.packer import Packer
 from mapfold.shipping.reducers import Reduction
 from mapfold.shipping.registry import current, known, named, sentinel, unpack
 
