@@ -7,7 +7,7 @@ import mapfold as mf
 
 route, seed, memory, folder = sys.argv[1:]
 rng = random.Random(seed)
-NARROW = rng.choice([20, 100, 500])
+NARROW = rng.choice([20, 100, 1000])
 WIDE_COUNT = 240_000 // NARROW  # 240 MB in all
 # (how many records, how wide): the width jumps up and down twice within the one task.
 STRETCHES = [(rng.randrange(20_000, 40_000), NARROW), (WIDE_COUNT // 2, 1000 * NARROW)] * 2
@@ -73,6 +73,7 @@ one = mf.items([0])
 records, keyed = one.flat_map(texts), one.flat_map(texts).map(lambda text: (text, 1))
 numbered_widths = one.flat_map(lambda _: enumerate(widths(_)))
 sets = one.flat_map(lambda _: ((0, [set() for _ in range(300)]) for _ in range(6000)))
+short_keys = one.flat_map(lambda _: ((1, str(n).rjust(110, "k")) for n in range(1_500_000)))
 sketch = mf.Fold(bytes, lambda _, width: b"k" * width, max, len)
 late_sketch = mf.Fold(int, max, max, lambda width: "k" * width)
 
@@ -93,6 +94,10 @@ ROUTES = {
     "tuple keys": lambda: (
         total(records.map(lambda text: (1, text)).sort(reverse=True, reducers=3).map(lambda r: len(r[1])))
         == BYTES
+    ),
+    "short keys alike": lambda: (
+        total(short_keys.sort(reverse=True, reducers=2).map_partitions(lambda keys: [sum(1 for _ in keys)]))
+        == 1_500_000
     ),
     "stream": lambda: sum(map(len, records.stream(**SETTINGS))) == BYTES,
     "materialize": lambda: (

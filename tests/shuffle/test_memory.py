@@ -15,12 +15,12 @@ QUICK = ["sort_values", "ordered keys", "wide accumulators", "values that expand
 OTHERS = [
     *("many keys", "one key", "one value under many keys", "combiner", "wide results", "wide reducer output"),
     *("keys", "partitioned keys", "tuple keys", "stream", "materialize", "text output", "own sink"),
-    *("groups that expand", "sorted values that expand", "stored records that expand"),
+    *("groups that expand", "sorted values that expand", "stored records that expand", "short keys alike"),
 ]
 CASES = [
     pytest.param(route, seed, marks=[] if route in QUICK and seed == 0 else pytest.mark.services)
     for route in QUICK + OTHERS
-    for seed in range(1 if "expand" in route else 3)
+    for seed in range(1 if "expand" in route or "short" in route else 3)
 ]
 
 

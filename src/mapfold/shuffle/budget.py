@@ -23,6 +23,6 @@ class Budget:
         # A pickle counts as this many times its size, so that at worst a group takes a third of the room.
         self.expansion = min(math.ceil(3 * _WORST_EXPANSION * self.group / max(spare, 1)), 16)
         # While user code yields, resident memory may grow by `swell` before the engine takes the records.
-        # It is read often enough that records of a megabyte each fit in between.
         self.swell = min(max(memory // 16, 8 * MB), 128 * MB)
-        self.records_per_check = max(spare // (2 * MB), 16)
+        # The size of those records is sampled so often that any of a megabyte each fit in between.
+        self.records_per_check = max(spare * 3 // (4 * MB), 16)

@@ -30,7 +30,7 @@ class MemoryWatch:
 
     def __init__(self, allowed: int) -> None:
         self._allowed = allowed
-        self._statm: int | None = None  # kept open, since it is read every few records
+        self._statm: int | None = None  # kept open, since it is read for every batch
         with suppress(OSError):
             self._statm = os.open("/proc/self/statm", os.O_RDONLY)
         self.reset()

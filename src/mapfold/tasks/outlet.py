@@ -99,14 +99,17 @@ class Outlet(ABC):
         self.make_room()
 
     def make_room(self) -> bool:
-        """Let more records in until the next check of memory. False if it is time to `drain` instead."""
+        """Let more records in until the next check of their size. False if it is time to `drain` instead."""
         waiting = len(self.lanes[0])
-        if waiting > self._checked:  # the newest record stands for those since the last check
-            self._estimate += (waiting - self._checked) * sum([size_of(lane[-1]) for lane in self.lanes])
+        if (new := waiting - self._checked) > 0:  # the newest record stands for all since the last check
+            for lane in self.lanes:
+                item = lane[-1]
+                self._estimate += new * (len(item) if type(item) is str else size_of(item))
         elif not waiting:
             self._estimate = 0
         self._checked = waiting
-        self.limit.cell_contents = min(self._capacity, waiting + self.records_per_check)
+        limit = waiting + self.records_per_check + waiting % 7  # uneven, so as not to fall in step with data
+        self.limit.cell_contents = limit if limit < self._capacity else self._capacity
         return waiting < self._capacity and self._estimate < 4 * self._target_bytes
 
     def _take_in_slices(self, lanes: list[list[Any]], first: int) -> int:

@@ -152,7 +152,7 @@ class Pipeline:
 
     def _flush_if_due(self) -> None:
         assert self._outlet
-        if self._has_grown() or not self._outlet.make_room():
+        if not self._outlet.make_room() or self._outlet.relieved:
             self._flush()
 
     def _one_by_one(self, records: Iterator[Any]) -> Iterator[Any]:

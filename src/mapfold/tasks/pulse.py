@@ -68,7 +68,7 @@ class Pulse:
         reported, worked = monotonic(), process_time()
         while not self._stop.wait(_LOOK_EVERY):
             self._trim()
-            # The loop checks memory every so many records. This catches a few huge ones, and cyclic garbage.
+            # The outlet samples its records' size. This catches a few huge ones, and cyclic garbage.
             if (outlet := self.outlet) and not activity.in_engine and self._memory.has_grown():
                 outlet.relieve()
             if monotonic() - reported < self._interval:
