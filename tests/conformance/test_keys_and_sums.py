@@ -1,7 +1,9 @@
 """Keys group and sort, and sums add up, exactly as they do in Python."""
 
 import datetime as dt
+import itertools
 import random
+import struct
 from decimal import Decimal
 from typing import NamedTuple
 from uuid import UUID
@@ -13,7 +15,6 @@ import pyarrow.parquet as pq
 import pytest
 
 import mapfold as mf
-from mapfold.shuffle.keyform import stable_hash
 
 STEPS = [3, 0, None, 1, 3, 2]
 COLUMNS = {
@@ -54,7 +55,12 @@ def test_numpy_days_mixed_with_finer_times_are_refused(settings, wrap, split_siz
 
 
 def test_numpy_days_and_finer_times_may_be_different_fields(settings):
-    keys = [(DAY + 1, MIDNIGHT), (DAY, MIDNIGHT + 1), (np.datetime64("2020-03"), MIDNIGHT.astype("M8[ns]"))]
+    day = np.timedelta64(1, "D")
+    keys = [
+        (DAY + day, MIDNIGHT),
+        (DAY, MIDNIGHT + day),
+        (np.datetime64("2020-03"), MIDNIGHT.astype("M8[ns]")),
+    ]
     assert mf.items(keys).sort().collect(split_size=1, **settings) == sorted(keys)
 
 
@@ -108,6 +114,26 @@ def test_reducers_read_only_the_partial_sums_of_ints(settings):
     assert result.collect(**settings) == [(key, sum(range(key, 3000, 3))) for key in range(3)]
 
 
+SIGNALLING_NAN = struct.unpack(">d", bytes.fromhex("7ff0000000000001"))[0]
+EXTREMES = {
+    "floats": [5e-324, 1e308, float("inf"), -float("inf"), -0.0],
+    "NaNs": [SIGNALLING_NAN, 1.0, float("nan")],
+    "ints": [2**63 - 1, -(2**63), 0],
+    "unsigned": [2**64 - 1, 2**63],
+    "small": [127, -128],
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("numbers", EXTREMES)
+@pytest.mark.parametrize("fold", [sum, min])
+def test_the_users_strict_numpy_settings_do_not_fail_the_shuffle(fold, numbers):
+    pairs = list(itertools.product(EXTREMES[numbers], repeat=2)) * 100
+    with np.errstate(all="raise"):
+        found = mf.items(pairs).aggregate(fold, reducers=3).sort(reverse=True).collect(workers=0)
+    assert repr(found[::-1]) == repr([(key, fold(values)) for key, values in model.grouped(pairs)])
+
+
 def by_type(key, reducers):
     return int(type(key) is float) + 3
 
@@ -141,6 +167,6 @@ def test_one_odd_choice_among_many_spills_is_found(odd_one):
 def test_a_partitioner_may_use_the_stable_hash(settings):
     keys = [None, ("a", None), 1, 1.0, Decimal(1), dt.date(2020, 3, 1), DAY, float("nan")]
     job = mf.items([(key, 1) for key in keys] * 2).aggregate(
-        sum, reducers=7, partitioner=lambda key, reducers: stable_hash(key) % reducers
+        sum, reducers=7, partitioner=lambda key, reducers: mf.stable_hash(key) % reducers
     )
     assert sorted(count for _, count in job.collect(split_size=1, **settings)) == [2, 2, 2, 4, 6]

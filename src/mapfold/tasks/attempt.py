@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from mapfold.errors import DataError
 from mapfold.formats.base import LineSink
+from mapfold.formats.spool import spooling_in
 from mapfold.plan import (
     Aggregate,
     FromShuffle,
@@ -24,7 +25,7 @@ from mapfold.plan import (
     ToShuffle,
 )
 from mapfold.protocol import InputLost, Output, Raised, Succeeded
-from mapfold.shipping import begin_job, load
+from mapfold.shipping import load
 from mapfold.shuffle.budget import Budget
 from mapfold.shuffle.heap import MemoryWatch, keep_freed_memory
 from mapfold.shuffle.runfile import RunWriter
@@ -65,9 +66,12 @@ def run_attempt(job: JobSpec, task: TaskSpec, site: Site) -> Succeeded | Raised 
         closing(MemoryWatch(Budget(site.memory).swell)) as memory,
         Pulse(activity, site, memory, job.timeout) as pulse,
         _rare_collections(),
+        spooling_in(site.folder),
     ):
         try:
-            begin_job(job.shipments)
+            was = activity.switch(in_engine=False)  # it calls the user's `setup`
+            site.prepare()
+            activity.switch(was)
             if not job.debugging:  # else this is the user's own process
                 keep_freed_memory(site.memory // 4)
             return Succeeded(task.launch.attempt, _Attempt(job, task, site, activity, pulse, memory).run())
