@@ -31,7 +31,9 @@ _LIBRARIES = {
 _NEVER_CALL_THE_USER = ("mapfold.formats.", "mapfold.shuffle.", "mapfold.compat.streaming.")
 # These unpickle, add, compare or sort the user's objects, or refuse a wrong index into `values`.
 _ACT_FOR_THE_USER = (
-    "mapfold.shipping.cargo",
+    "mapfold.shipping.instances",
+    "mapfold.shipping.rebuild",
+    "mapfold.shipping.values",
     "mapfold.shuffle.large_groups",
     "mapfold.shuffle.sums",
     "mapfold.shuffle.values",
