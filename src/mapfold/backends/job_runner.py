@@ -23,7 +23,6 @@ class JobRunner:
 
     def __init__(self, job: JobSpec, site: Site, ask: Callable[[Lookup], Shipped | str]) -> None:
         self.registry = Registry(job.modules, ask)
-        self.registry.prepare = self._prepare
         self._job, self._site = job, structs.replace(site, prepare=self._prepare)
         self._recorder = dependencies.Recorder(site.folder)
         self._loaded = self._set_up = False

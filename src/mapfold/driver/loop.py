@@ -16,6 +16,7 @@ from mapfold.protocol import (
     Abort,
     Accept,
     Attempt,
+    Dependency,
     Discard,
     Event,
     Finish,
@@ -72,6 +73,7 @@ class Loop:
         last = plan.stages[-1].output if plan.stages else None
         self._running: set[Attempt] = set()
         self._next_tick = 0.0
+        self._unlogged: list[Dependency] = []
         self._held: list[Raised] = []
         self._wanted = last.limit if isinstance(last, ToRecords) else None
 
@@ -232,9 +234,11 @@ class Loop:
         except NodeSilent:
             raise
         except RunLost as lost:
+            self._unlogged += event.output.dependencies  # its worker reports each of them only once
             return Raised(event.attempt, "system", str(lost))
         finally:
             if monotonic() - started > _TICK:  # nobody was listening: hear the others before timing them out
                 self._next_tick = monotonic() + _TICK
         self._backend.remove_runs([run])
-        return Succeeded(event.attempt, structs.replace(event.output, run=copy))
+        dependencies, self._unlogged = (*self._unlogged, *event.output.dependencies), []
+        return Succeeded(event.attempt, structs.replace(event.output, run=copy, dependencies=dependencies))

@@ -8,14 +8,13 @@ module, class and function, and asks the driver for anything that the code finds
 
 from mapfold.shipping.origins import import_in_workers
 from mapfold.shipping.per_worker import per_worker
-from mapfold.shipping.registry import begin_job, load
+from mapfold.shipping.registry import load
 from mapfold.shipping.shipment import Shipped
 from mapfold.shipping.snapshot import bundle, classes_in, ship, ship_records
 from mapfold.shipping.values import dump_value
 
 __all__ = [
     "Shipped",
-    "begin_job",
     "bundle",
     "classes_in",
     "dump_value",

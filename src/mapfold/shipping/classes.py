@@ -16,7 +16,7 @@ STRUCT_META = type(msgspec.Struct)
 # The metaclasses of these packages keep all that they work out in the class itself.
 _SELF_CONTAINED = {"builtins", "abc", "enum", "typing", "typing_extensions", "msgspec", "pydantic"}
 _MADE_BY_PYTHON = {"__dict__", "__weakref__", "__slotnames__", "__firstlineno__", "_abc_impl"}
-_MADE_BY_PYTHON |= {"__annotate_func__", "__annotations_cache__", "__msgspec_cache__"}
+_MADE_BY_PYTHON |= {"__annotate_func__", "__annotations_cache__", "__classdictcell__", "__msgspec_cache__"}
 
 
 def shell_of(cls: Any) -> tuple[Any, ...]:

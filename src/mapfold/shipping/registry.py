@@ -56,7 +56,6 @@ class Registry:
         self.fetched: dict[Lookup, str] = {}  # with the fingerprint of each answer
         self.refusal: DataError | None = None
         self.on_payload: Callable[[Payload], None] = lambda _: None
-        self.prepare: Callable[[], None] = lambda: None
         self._ask = ask
         self._fetching = RLock()
 
@@ -138,12 +137,6 @@ def sentinel(token: str) -> object:
     if (found := known(token)) is None:
         (current() or tokens).remember(token, found := object())
     return found
-
-
-def begin_job(_: object) -> None:
-    registry = current()
-    assert registry
-    registry.prepare()
 
 
 def load(shipped: Shipped) -> Any:
