@@ -64,12 +64,15 @@ Job.run()
 MRJOB = {
     "script": ({"job.py": JOB % "'old'"}, ""),
     "module": ({"job.py": "import w" + JOB % "w.WORD", "w.py": "WORD = 'old'"}, ""),
+    "module imported by the task": ({"job.py": JOB % "__import__('w').WORD", "w.py": "WORD = 'old'"}, ""),
+    "side file": ({"job.py": JOB % "open(os.path.dirname(__file__) + '/a').read()", "a": "old"}, ""),
     "shipped file": ({"job.py": JOB % "open('a').read()", "lib/a": "old"}, "--files lib/a"),
     "file argument": ({"job.py": JOB % "open(self.options.table).read()", "a": "old"}, "--table a"),
     "argument": ({"job.py": JOB % "self.options.word"}, "--word old"),
     "--cmdenv": ({"job.py": JOB % "os.environ['A']"}, "--cmdenv A=old"),
     "property": ({"job.py": JOB % "jobconf_from_env('a.b')"}, "-D a.b=old"),
     "mrjob.conf": ({"job.py": JOB % "os.environ['A']", "c": "runners: {inline: {cmdenv: {A: old}}}"}, "-c c"),
+    "inherited variable": ({"job.py": JOB % "os.environ['WORD']"}, ""),
     "a command's script": ({"job.py": COMMAND_JOB, "m": "echo old"}, ""),
 }
 
