@@ -21,11 +21,11 @@ from mapfold.shuffle.spill import Spill
 from mapfold.shuffle.strings import Ints, offsets_of
 from mapfold.shuffle.sums import partial_sums
 from mapfold.shuffle.values import Feeder
-from mapfold.shuffle.views import Values
 from mapfold.tasks.activity import Activity
 from mapfold.tasks.cursor import Batch
 from mapfold.tasks.loops import Call, LoopWriter
 from mapfold.tasks.pairs_out import PairOutlet
+from mapfold.tasks.values_usage import values_for
 
 # A combiner call costs about as much as shuffling this many values, so smaller groups go as they are.
 _WORTH_COMBINING = 4
@@ -67,6 +67,7 @@ class Combiner:
         self._budget, self._memory = budget, memory
         self._feeder = Feeder(budget, folder, activity.advance)
         self._counters = activity.own_counters[step]
+        self._as_values = values_for(function)
         self._marks: list[int] = []
         self._results = _Results(budget.objects)
         writer = LoopWriter({"mark": self._marks.append, "flush": None}, may_inline)
@@ -99,9 +100,9 @@ class Combiner:
         columns: list[Column] = []
         weight = 0
         for batch, values in self._feeder.batches(groups):
-            keys, views = batch.keys.objects(), map(Values, values)
+            keys, remaining = batch.keys.objects(), self._as_values(values)
             while keys:
-                counts.append(self._call(keys, views))
+                counts.append(self._call(keys, remaining))
                 keys = keys[len(counts[-1]) :]
                 weight += self._results.take()
                 columns.append(self._results.column)
@@ -111,7 +112,7 @@ class Combiner:
         if counts:
             yield np.concatenate(counts), concat(columns)
 
-    def _call(self, keys: list[Any], values: Iterable[Values]) -> Ints:
+    def _call(self, keys: list[Any], values: Iterable[Sequence[Any]]) -> Ints:
         """Combine these groups, or the first of them if memory grows. Gives how many results each has."""
         self._memory.reset()
         with self._activity.calling_user(self._step) as cursor:

@@ -48,7 +48,7 @@ def inline(function: Any, outlet: Outlet, cells: Callable[[], dict[str, CellType
     if type(function) is not FunctionType or not isgeneratorfunction(function):
         return None
     original = function.__code__
-    definition = _definition(original, original.co_filename)
+    definition = definition_of(original, original.co_filename)
     if definition is None:
         return None
     shape = _shape([statement.value.value for statement in _yields(definition)], iter(range(1 << 30)))
@@ -68,18 +68,19 @@ def inline(function: Any, outlet: Outlet, cells: Callable[[], dict[str, CellType
     return inlined
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _codes(constant)
+            yield from codes_in(constant)
 
 
 @lru_cache(64)
-def _definition(original: CodeType, path: str) -> ast.FunctionDef | None:
+def definition_of(original: CodeType, path: str) -> ast.FunctionDef | None:
+    """The function's source, if it certainly is that and the function does not look at its own variables."""
     names = {
         name
-        for code in _codes(original)
+        for code in codes_in(original)
         for name in code.co_names + code.co_varnames + code.co_freevars + code.co_cellvars
     }
     # A double underscore may be a private name, which only compiles the same way inside its class.
@@ -88,7 +89,7 @@ def _definition(original: CodeType, path: str) -> ast.FunctionDef | None:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse("".join(linecache.getlines(path))[:_LARGEST_SOURCE])
-            if original not in _codes(compile(tree, path, "exec", dont_inherit=True)):
+            if original not in codes_in(compile(tree, path, "exec", dont_inherit=True)):
                 return None
     except (SyntaxError, ValueError, RecursionError):
         return None
@@ -235,7 +236,7 @@ def _compile(
     flags = original.co_flags & __future__.annotations.compiler_flag
     with warnings.catch_warnings(action="ignore"):
         compiled = compile(module, original.co_filename, "exec", flags, dont_inherit=True)
-    inner = list(_codes(compiled))[2]
+    inner = list(codes_in(compiled))[2]
     found = [
         code for code in inner.co_consts if isinstance(code, CodeType) and code.co_name == definition.name
     ]

@@ -23,10 +23,10 @@ from mapfold.shuffle.runfile import Role, RunWriter
 from mapfold.shuffle.split_keys import check_choices, check_time_units
 from mapfold.shuffle.sums import sum_with_counts
 from mapfold.shuffle.values import Feeder, sorted_values
-from mapfold.shuffle.views import Values
 from mapfold.tasks.activity import Activity
 from mapfold.tasks.cursor import Batch
 from mapfold.tasks.site import Site
+from mapfold.tasks.values_usage import values_for
 
 _BUILT_IN: dict[str, Callable[[Sequence[Any]], Any]] = {"sum": sum, "len": sum, "min": min, "max": max}
 _HOT_KEYS = 3
@@ -63,6 +63,9 @@ class ReduceSide:
             grouped=not sort,
             reverse=bool(sort and sort.reverse),
             bounds=task.bounds,
+        )
+        self._as_values = (
+            values_for(load(self._action.function)) if isinstance(self._action, Reduce) else iter
         )
         self._hot: list[tuple[int, str]] = []
         self.offer: Callable[[Column], bool] = lambda column: False
@@ -151,7 +154,7 @@ class ReduceSide:
             if action.sort_values is not False:
                 order = None if action.sort_values is True else load(action.sort_values)
                 groups = (sorted_values(values, order) for values in groups)
-            return Batch(keys, map(Values, groups))
+            return Batch(keys, self._as_values(groups))
         if not isinstance(action.fold, str):
             return Batch(keys, groups)
         fold = sum_with_counts if self._merge.marks_counts else _BUILT_IN[action.fold]
