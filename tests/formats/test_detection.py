@@ -163,3 +163,10 @@ def test_a_first_record_that_looks_like_a_byte_order_mark_is_read_back(tmp_path,
 def test_a_compressed_file_is_read_once_though_several_pieces_start_at_its_first_byte(tmp_path):
     path = saved(tmp_path / "a", gzip.compress(written(partial(pq.write_table, TABLE[:2]))))
     assert records(ParquetSource(path), 1) == TABLE[:2].to_pylist()
+
+
+@pytest.mark.parametrize("code", "hiq")
+def test_an_array_of_small_integers_is_not_taken_for_compression(tmp_path, code):
+    for first in range(256):
+        numbers = struct.pack(f"<8{code}", first, 0, 5, 0, 0, 0, 0, 7)
+        assert records(BinarySource(saved(tmp_path / "a.bin", numbers), len(numbers))) == [numbers]

@@ -202,8 +202,8 @@ class CsvSource(DetectingFiles, LineSource):
         lines = list(filter(bytes.strip, row.splitlines()))
         if len(lines) > 1 and self._doubts_quotes(layout):
             separator = layout.dialect.delimiter.encode(self._encoding)
-            like_rows = sum(line.count(separator) >= len(layout.names) - 1 for line in lines)
-            if 2 * like_rows > len(lines):
+            like_rows = [line.count(separator) >= len(layout.names) - 1 for line in lines]
+            if like_rows[0] and like_rows[-1] and 2 * sum(like_rows) > len(lines):
                 why = f"quotes make one row of {len(lines)} lines that look like rows themselves"
                 advice = f"{_QUOTING_ADVICE}; if they enclose fields, pass quoting=True (--quoting)"
                 raise self._fault(path, position, f"{why}: {advice}")

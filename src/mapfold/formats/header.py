@@ -5,7 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
+from decimal import Decimal
+from itertools import islice, pairwise
 
 from mapfold.formats.dialect import Dialect
 
@@ -20,6 +21,7 @@ _KINDS = re.compile(
     r"|(?P<number>[-+]?(?:\d+(?:[.,]\d*)?|\.\d+)(?:[eE][-+]?\d+)?)"
     r"|(?P<date>\d{1,4}(?:[-/.]\d{1,4}){2}(?:[ T]\d.*)?)"
 )
+_MISSING = {"na", "n/a", "nan", "inf", "infinity", "null", "none", "missing", "unknown"}
 
 Rows = Sequence[Sequence[str]]
 
@@ -50,7 +52,9 @@ def find_separator(sample: str, quoted: bool) -> str:
     widths = {dialect.delimiter: list(map(len, _filled_rows(sample, dialect))) for dialect in dialects}
     fit = {separator: found.count(found[0]) for separator, found in widths.items() if found and found[0] > 1}
     best = [separator for separator, count in fit.items() if count == max(fit.values())]
-    if not best or 2 * fit[best[0]] <= len(widths[best[0]]) or sample.lstrip().startswith(_COMMENT_MARKS):
+    # One marked line may be a header, such as "#,name". Several may outnumber the sample of rows.
+    comments = all(line.startswith(_COMMENT_MARKS) for line in sample.lstrip().splitlines()[:2] if line)
+    if not best or 2 * fit[best[0]] <= len(widths[best[0]]) or comments:
         for dialect in dialects:
             if dialect.delimiter not in fit:
                 _refuse_table_below(
@@ -114,16 +118,27 @@ def _is_comment(first: Sequence[str], second: Sequence[str]) -> bool:
 def _is_title(rows: Rows, as_typed: Rows) -> bool:
     """Words above columns of numbers. One alone may be a missing value, unless the title is spaced."""
     labels = [
-        cell for column, cell in enumerate(rows[1]) if cell[:1].isalpha() and _kinds_in(rows[2:], column)
+        cell
+        for column, cell in enumerate(rows[1])
+        if cell[:1].isalpha() and cell.lower() not in _MISSING and _kinds_in(rows[2:], column)
     ]
     spaced = [len(row) > 1 and row[1].startswith(" ") for row in as_typed] == [True, False]
     return len(set(labels)) >= (1 if spaced else 2) and not any(map(_kind, rows[1]))
 
 
+def _counts_up(row: Sequence[str]) -> bool:
+    """Whether it has three numbers or more, and they rise in equal steps."""
+    numbers = [Decimal(cell) for cell in row if re.fullmatch(r"[0-9]+(\.[0-9]+)?", cell)]
+    steps = {after - before for before, after in pairwise(numbers)}
+    return len(numbers) > 2 and len(steps) == 1 and min(steps) > 0
+
+
 def _is_data(rows: Rows) -> bool:
-    """Numbers above all the columns of numbers. Years may be names, and pandas numbers its columns."""
+    """Numbers above all the columns of numbers. Years may be names, and so may a count such as 1, 2, 3."""
     first, kinds = rows[0], list(map(_kind, rows[0]))
     if not any(kinds) or list(first) == ["", *map(str, range(len(first) - 1))]:
+        return False
+    if _counts_up(first) and not any(map(_counts_up, rows[1:])):
         return False
     if len(rows) == 1:
         return "number" in kinds
@@ -137,7 +152,7 @@ def _is_data(rows: Rows) -> bool:
 
 def check_names(header: Sequence[str], text: str) -> tuple[str, ...]:
     """The header's names, without spaces outside quotes, or the empty ones that a spreadsheet adds."""
-    names = [name if f'"{name}"' in text else name.strip() for name in header]
+    names = [name if '"' + name.replace('"', '""') + '"' in text else name.strip() for name in header]
     while len(names) > 1 and not names[-1].strip():
         names.pop()
     name, count = Counter(names).most_common(1)[0]

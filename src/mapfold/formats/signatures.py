@@ -18,7 +18,7 @@ _UNREAD_CODECS = {
     "LZ4": rb"\x04\x22\x4d\x18|\x02\x21\x4c\x18",
     "Snappy": rb"\xff\x06\0\0sNaPpY|\x82SNAPPY\0",
     "LZO": rb"\x89LZO\0",
-    "LZMA": rb"\x5d\0\0.{2}\xff{8}|\x5d\0\0.{6}\0{5}",
+    "LZMA": rb"\x5d\0\0.{2}\xff{8}",
     "lzip": rb"LZIP\x01",
     "Unix compress": rb"\x1f\x9d[\x89-\x90]",
 }
@@ -46,7 +46,9 @@ _OTHERS = {
 _SIGNATURES = _ARCHIVES | _CODECS | _UNREAD_CODECS | _OTHERS
 _ANY_SIGNATURE = b"|".join(b"(%s)" % signature for signature in _SIGNATURES.values())
 # Brotli has no signature, and nor have the others as Hadoop frames them. Nor has an old tar.
-_BY_SUFFIX = {"br": "Brotli", "snappy": "Snappy", "lz4": "LZ4", "lzo_deflate": "LZO", "tar": "tar"}
+# LZMA that states its size starts as an array of small integers may.
+_BY_SUFFIX = {"br": "Brotli", "snappy": "Snappy", "lz4": "LZ4", "lzo_deflate": "LZO"}
+_BY_SUFFIX |= {"tar": "tar", "lzma": "LZMA"}
 _NOT_TEXT = rb"[\0-\x08\x0e-\x1a]"
 _PLAIN_PART = rf"/part-[mr]-\d{{5,}}(?:{'|'.join(map(re.escape, SUFFIXES.values()))})?(?:\?|\Z)"
 
