@@ -76,6 +76,14 @@ def _within(largest: float, value: Any, field: Any) -> Any:
     return value
 
 
+def _pairs(value: Any, field: Any) -> Any:
+    if isinstance(value, dict):
+        return value.items()
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in value):
+        raise _misfit(value, field)
+    return value
+
+
 def _copier(field: Any, meter: _Meter) -> Copier:
     """A function that checks a value for this field, and copies it if the user's code could change it."""
     kind = field.type.value_type if types.is_dictionary(field.type) else field.type
@@ -86,9 +94,7 @@ def _copier(field: Any, meter: _Meter) -> Copier:
     elif types.is_map(kind):
         key, item = _copier(kind.key_field, meter), _copier(kind.item_field, meter)
         accepted = (dict, list)
-        convert = lambda pairs: [  # noqa: E731
-            (key(k), item(v)) for k, v in (pairs.items() if isinstance(pairs, dict) else pairs)
-        ]
+        convert = lambda pairs: [(key(k), item(v)) for k, v in _pairs(pairs, field)]  # noqa: E731
     elif types.is_timestamp(kind) or types.is_time(kind) or types.is_duration(kind):
         convert = partial(_whole_time, field=field, kind=kind)
     elif kind in (pa.float16(), pa.float32()):
