@@ -45,6 +45,20 @@ def test_parquet_rows_at_any_split_size(tmp_path, group_size, split_size):
     assert [list(row.items()) for row in chosen] == [[("a.b", r["a.b"]), ("n", r["n"])] for r in ROWS]
 
 
+@pytest.mark.parametrize("split_size", [300_000, 10**9])
+@pytest.mark.parametrize("columns", [None, ["s.x", "text", "at"]])
+def test_wide_and_narrow_columns_stay_in_step(tmp_path, split_size, columns):
+    rows = [
+        {"s": {"x": n}, "text": f"{n:05}" * 700, "s.x": f"w{n}", "at": datetime(2020, 1, 1) + timedelta(n)}
+        for n in range(7000)
+    ]
+    table = pa.Table.from_pylist(rows)
+    pq.write_table(table, tmp_path / "a", row_group_size=6000, use_deprecated_int96_timestamps=True)
+    expected = [[(name, row[name]) for name in columns or row] for row in rows]
+    found = records(ParquetSource(tmp_path / "a", columns), split_size)
+    assert [list(row.items()) for row in found] == expected
+
+
 def test_one_row_group_is_shared_between_tasks(tmp_path):
     pq.write_table(pa.Table.from_pylist(ROWS), tmp_path / "a")
     source = ParquetSource(tmp_path / "a").survey()
@@ -147,6 +161,8 @@ def test_rich_types_and_an_empty_part(tmp_path):
         (pa.timestamp("us", "UTC"), datetime(2020, 1, 2)),
         (pa.list_(pa.string()), "abc"),
         (pa.list_(pa.int64()), [1.5]),
+        (pa.map_(pa.int8(), pa.int8()), [1, 2]),
+        (pa.map_(pa.string(), pa.string()), ["ab"]),
     ],
 )
 def test_a_value_that_would_change_is_refused(tmp_path, kind, value):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate, pairwise
 from typing import IO, Any
 
@@ -10,7 +10,7 @@ from mapfold.errors import DataError
 from mapfold.formats.base import MAX_RECORD, Block
 from mapfold.formats.detection import DetectingFiles
 from mapfold.formats.filesource import EXPANSION, TO_THE_END, Piece
-from mapfold.formats.parquet_batches import batch_rows, even_tables
+from mapfold.formats.parquet_batches import batch_rows, even_tables, row_bytes, side_by_side, wide_and_narrow
 from mapfold.formats.parquet_values import values_of, with_nanoseconds
 from mapfold.formats.paths import InputFile, Paths
 from mapfold.formats.rows import column_names, dict_maker
@@ -37,10 +37,51 @@ def _row_at(offset: int, size: int, groups: Sequence[Any]) -> int:
     return first
 
 
-def _side_by_side(batch: Any, fine: Any) -> Any:
-    for name, column in zip(fine.schema.names, fine.columns, strict=True):
-        batch = batch.append_column(_FINE + name, column)
-    return batch
+def _opened(data: IO[bytes], int96_unit: str = "us", metadata: Any = None) -> Any:
+    import pyarrow.parquet as pq
+
+    return pq.ParquetFile(
+        data,
+        metadata=metadata,
+        buffer_size=1 << 20,
+        pre_buffer=False,
+        page_checksum_verification=True,
+        coerce_int96_timestamp_unit=int96_unit,
+    )
+
+
+class _Decoder:
+    """Gives these columns of a file, a row group at a time, in tables of about a block."""
+
+    def __init__(self, data: IO[bytes], file: Any, names: Sequence[str]) -> None:
+        self._data, self._file = data, file
+        self._leaves: dict[str, list[tuple[int, Any]]] = {name: [] for name in names}
+        for index, leaf in enumerate(file.schema):
+            for prefix in accumulate(leaf.path.split("."), "{}.{}".format):  # a name may hold dots too
+                self._leaves.get(prefix, []).append((index, leaf))
+        self._int96 = [
+            name for name in names if any(leaf.physical_type == "INT96" for _, leaf in self._leaves[name])
+        ]
+        # An open file has one length of batch at a time, and one unit for INT96.
+        self._reopened = cache(lambda unit: _opened(data, unit, file.metadata))
+
+    def tables(self, index: int) -> Iterator[Any]:
+        group = self._file.metadata.row_group(index)
+        sizes = {name: row_bytes(self._data, group, leaves) for name, leaves in self._leaves.items()}
+
+        def read(file: Any, names: list[str]) -> Iterator[Any]:
+            step = batch_rows([sizes[name] for name in names])
+            tables = even_tables(file.iter_batches(step, [index], names, use_threads=False))
+            return (table.select(names) for table in tables)
+
+        wide, narrow = wide_and_narrow(sizes)
+        tables = read(self._file, wide)
+        if narrow:
+            tables = side_by_side(tables, read(self._reopened("us"), narrow))
+        # As nanoseconds, Spark's year 9999 wraps round to 1816. INT96 is read both ways, to lose neither.
+        if self._int96:
+            tables = side_by_side(tables, read(self._reopened("ns"), self._int96), _FINE)
+        return tables
 
 
 class ParquetSource(DetectingFiles):
@@ -67,20 +108,9 @@ class ParquetSource(DetectingFiles):
             raise DataError(f"{piece.file.path} is truncated, corrupt or not Parquet: {why}") from None
 
     def _blocks(self, piece: Piece, data: IO[bytes]) -> Iterator[Block]:
-        import pyarrow.parquet as pq
-
-        opened = partial(
-            pq.ParquetFile, data, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
-        )
-        # As nanoseconds, Spark's year 9999 wraps round to 1816. INT96 is read both ways, to lose neither.
-        path, file = piece.file.path, opened(coerce_int96_timestamp_unit="us")
+        path, file = piece.file.path, _opened(data)
         names = self._names(path, file.schema_arrow.names)
-        wanted = tuple(f"{name}." for name in names)
-        leaves = [
-            (index, leaf) for index, leaf in enumerate(file.schema) if f"{leaf.path}.".startswith(wanted)
-        ]
-        stamps = [f"{leaf.path}." for _, leaf in leaves if leaf.physical_type == "INT96"]
-        int96 = [name for name in names if any(stamp.startswith(f"{name}.") for stamp in stamps)]
+        decoder = _Decoder(data, file, names)
         groups = [file.metadata.row_group(index) for index in range(file.num_row_groups)]
         start, end = (_row_at(edge, piece.file.size, groups) for edge in (piece.start, piece.end))
         for index, (row, after) in enumerate(
@@ -88,12 +118,7 @@ class ParquetSource(DetectingFiles):
         ):
             if max(start, row) >= min(end, after):
                 continue
-            step = batch_rows(data, groups[index], leaves)
-            batches = file.iter_batches(step, [index], self._columns, use_threads=False)
-            if int96:
-                fine = opened(metadata=file.metadata).iter_batches(step, [index], int96, use_threads=False)
-                batches = map(_side_by_side, batches, fine)
-            for table in even_tables(batches):
+            for table in decoder.tables(index):
                 first, last = max(start, row), min(end, row + len(table))
                 if first < last:
                     records = self._records(path, first, table.slice(first - row, last - first), names)

@@ -44,7 +44,7 @@ _OTHERS = {
     "JPEG": rb"\xff\xd8\xff",
 }
 _SIGNATURES = _ARCHIVES | _CODECS | _UNREAD_CODECS | _OTHERS
-_ANY_SIGNATURE = b"|".join(b"(%s)" % signature for signature in _SIGNATURES.values())
+_ANY_SIGNATURE = b"(?s)" + b"|".join(b"(%s)" % signature for signature in _SIGNATURES.values())
 # Brotli has no signature, and nor have the others as Hadoop frames them. Nor has an old tar.
 # LZMA that states its size starts as an array of small integers may.
 _BY_SUFFIX = {"br": "Brotli", "snappy": "Snappy", "lz4": "LZ4", "lzo_deflate": "LZO"}
@@ -59,12 +59,12 @@ READ_CODECS = frozenset(_CODECS)
 
 def is_plain_part(path: str) -> bool:
     """Whether a job wrote this as text or binary output. Then its first bytes are a record's, not a mark."""
-    return re.search(_PLAIN_PART, path) is not None
+    return "/part-" in path and re.search(_PLAIN_PART, path) is not None
 
 
 def format_of(head: bytes, path: str) -> str | None:
     """The compression or binary format of a file that starts with these `HEAD_SIZE` bytes, if it has one."""
-    if found := re.match(_ANY_SIGNATURE, head, re.DOTALL):
+    if found := re.match(_ANY_SIGNATURE, head):
         name = list(_SIGNATURES)[found.groups().index(found[0])]
         if name != "deflate" or _inflates(head):
             return name
