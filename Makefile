@@ -26,13 +26,16 @@ test-services: .venv/.services
 	tools/loopback $(BIN)/pytest -m services --ignore tests/install
 
 # The lowest versions that pyproject.toml allows, on the oldest Python: newer ones have no wheels for them.
+# To save time it leaves out the tests that kill and resume jobs, which exercise mapfold more than its libraries.
 test-lowest:
 	for tool in python seaweedfs hadoop libhdfs; do tools/install-$$tool || exit; done
 	.tools/python-3.11/bin/python -m venv --clear $(LOWEST)
 	$(LOWEST)/bin/python tools/lowest-versions > $(LOWEST)/constraints.txt
 	$(LOWEST)/bin/python -m $(PIP_INSTALL) --constraint $(LOWEST)/constraints.txt --editable ".[test]"
-	$(LOWEST)/bin/pytest -m "not services" --numprocesses auto --maxprocesses 4
-	tools/loopback $(LOWEST)/bin/pytest -m services tests/storage -k "not ray"
+	$(LOWEST)/bin/pytest -m "not services" --numprocesses auto --maxprocesses 4 \
+		--ignore tests/faults --ignore tests/compat/test_resume.py
+	tools/loopback $(LOWEST)/bin/pytest -m services tests/storage \
+		-k "not (kill_at_any_step or loss_of_a_data_node)"
 
 lint: .venv/.services
 	$(BIN)/ruff check .

@@ -147,6 +147,27 @@ def test_the_answer_does_not_depend_on_memory_or_splits(tmp_path, job):
     )
 
 
+@pytest.mark.parametrize("protocol", ["JSONProtocol", "PickleProtocol"])
+def test_memory_holds_when_pairs_suddenly_grow_wide(tmp_path, protocol):
+    body = f"""
+        from mrjob.protocol import {protocol} as INTERNAL_PROTOCOL
+        def mapper(self, _, line):
+            import psutil
+            peak, process = 0, psutil.Process()
+            for n in range(100_000):
+                yield 1, "narrow"
+            for n in range(2500):
+                yield 1, str(n).ljust(100_000)
+                peak = max(peak, process.memory_info().rss - process.memory_info().shared)
+            yield 0, peak >> 20
+        def reducer(self, key, values):
+            yield key, sum(map(len, values)) if key else max(values)
+    """
+    found = dict(pairs(written(body, "--workers 1 --memory 160MB", tmp_path, input=b"a").stdout))
+    assert found[1] == 100_000 * len("narrow") + 2500 * 100_000
+    assert found[0] <= 160
+
+
 def test_one_call_may_yield_more_than_fits_in_memory(tmp_path):
     body = """
         def mapper(self, _, line):

@@ -38,6 +38,7 @@ from mapfold.shuffle.values import Feeder
 from mapfold.tasks.blocks import Block, BlockTask, raw
 from mapfold.tasks.cursor import Batch, Cursor
 from mapfold.tasks.loops import Call, LoopWriter
+from mapfold.tasks.outlet import Outlet
 
 _KEYS_AT_ONCE = 2048
 _FILTER_STATUSES = range(126)  # as in a pipeline, they do not count; higher ones mean that it never ran
@@ -183,7 +184,8 @@ class _InPython:
         )
         yields = isgeneratorfunction(function)
         call = Call("reduce", function if yields else lambda key, value: iter(function(key, value) or ()))
-        names = {"activity": self._task.activity, "flush": outlet.drain}
+        outlet.records_per_check = self._budget.records_per_check
+        names = {"activity": self._task.activity, "flush": partial(_flush, outlet)}
         loop = LoopWriter(names, may_inline=not self._task.job.debugging).write([call], outlet)
         for feed in chain(feeds, [None]):
             with self._running() as cursor:
@@ -257,6 +259,11 @@ class _InPython:
 
         while more:
             yield feed
+
+
+def _flush(outlet: Outlet) -> None:
+    if not outlet.make_room():
+        outlet.drain()
 
 
 def _by_key(rows: Iterable[tuple[Any, Any]]) -> Iterator[tuple[Any, Iterator[Any]]]:
