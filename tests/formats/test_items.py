@@ -1,7 +1,9 @@
 """`mf.items` gives what a loop over the iterable would have seen."""
 
 import io
+import pickle
 import threading
+import tracemalloc
 from dataclasses import dataclass
 from xml.etree import ElementTree
 
@@ -123,3 +125,27 @@ def test_items_that_hold_each_other_are_weighed_once():
     for node in nodes:
         node.extend(nodes)
     assert Items(nodes).size() < 1 << 20
+
+
+@pytest.mark.parametrize("shared", [np.zeros((500, 500), order="F"), dict.fromkeys(range(100_000), 0.5)])
+def test_an_object_that_yielded_items_share_is_not_held_once_for_each(shared):
+    tracemalloc.start()
+    try:
+        source = Items([n, shared] for n in range(50))
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert held < 3 * len(pickle.dumps(shared))
+    assert [(n, found is shared) for n, found in records(source)] == [(n, True) for n in range(50)]
+
+
+def test_a_large_array_that_is_reused_comes_as_it_was_each_time():
+    def grids():
+        grid = np.arange(40_000).reshape((400, 100), order="F")
+        for n in range(3):
+            grid[0, 0] = n
+            yield grid
+
+    assert [(grid[0, 0], grid[1, 0], grid[0, 1]) for grid in records(Items(grids()))] == [
+        (n, 1, 400) for n in range(3)
+    ]

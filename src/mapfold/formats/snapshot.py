@@ -18,6 +18,7 @@ from typing import Any
 from mapfold.errors import UsageError
 
 _UNCHANGING = frozenset({str, bytes, int, float, bool, type(None), date, datetime})
+_SHORT = 32  # a flat list of fewer values is simply copied
 _LARGE = 1 << 12  # from this size, items that hold one unchanged object share one pickle of it
 
 
@@ -26,10 +27,23 @@ def _kept(objects: list[Any], index: int) -> Any:
     return objects[index]
 
 
+class _Chunks(list[bytes]):
+    """The file that a pickle is written to. Pickles of items that share a large object share its chunks."""
+
+    def __init__(self, seen: dict[bytes, bytes]) -> None:
+        self._seen = seen
+
+    def write(self, data: Any) -> None:
+        raw = pickle.PickleBuffer(data).raw()
+        for start in range(0, len(raw), _LARGE):
+            chunk = raw[start : start + _LARGE].tobytes()
+            self.append(chunk if len(chunk) < _LARGE else self._seen.setdefault(chunk, chunk))
+
+
 class _Pickler(pickle.Pickler):
     """Code, and whatever pickle refuses, is kept by reference: shipping copies it later, or names it."""
 
-    def __init__(self, file: io.BytesIO, keeps_instances: bool) -> None:
+    def __init__(self, file: _Chunks, keeps_instances: bool) -> None:
         super().__init__(file, pickle.HIGHEST_PROTOCOL)
         self.kept: list[Any] = []
         self._keeps_instances = keeps_instances
@@ -60,22 +74,22 @@ class _Unpickler(pickle.Unpickler):
 class _Snapshot:
     __slots__ = ("keeps_instances", "kept", "pickled", "value")
 
-    def __init__(self, value: Any, keeps_instances: bool = False) -> None:
-        pickler = _Pickler(file := io.BytesIO(), keeps_instances)
+    def __init__(self, value: Any, seen: dict[bytes, bytes], keeps_instances: bool = False) -> None:
+        pickler = _Pickler(chunks := _Chunks(seen), keeps_instances)
         try:
             pickler.dump(value)
         except (RecursionError, pickle.PicklingError) as error:
             raise UsageError(f"an item cannot be copied: {error}") from None
         self.value, self.keeps_instances = value, keeps_instances
-        self.pickled, self.kept = file.getvalue(), pickler.kept
+        self.pickled, self.kept = tuple(chunks), pickler.kept
 
     def matches(self, other: "_Snapshot") -> bool:
         return self.pickled == other.pickled and all(map(is_, self.kept, other.kept))
 
     def as_it_was(self) -> Any:
-        if self.matches(_Snapshot(self.value, self.keeps_instances)):
+        if self.matches(_Snapshot(self.value, {}, self.keeps_instances)):
             return self.value
-        unpickler = _Unpickler(io.BytesIO(self.pickled))
+        unpickler = _Unpickler(io.BytesIO(b"".join(self.pickled)))
         unpickler.kept = self.kept
         return unpickler.load()
 
@@ -101,7 +115,7 @@ def snapshot_of_list(items: list[Any]) -> Callable[[], list[Any]]:
     if kinds == {dict} and _are_flat(map(dict.values, items)):
         copies = list(map(dict.copy, items))
         return lambda: copies
-    return _Snapshot(items, keeps_instances=True).as_it_was
+    return _Snapshot(items, {}, keeps_instances=True).as_it_was
 
 
 def snapshot_of_iterator(iterator: Iterator[Any]) -> Callable[[], list[Any]]:
@@ -109,12 +123,15 @@ def snapshot_of_iterator(iterator: Iterator[Any]) -> Callable[[], list[Any]]:
     items: list[Any] = []
     with_snapshots: list[int] = []
     large: dict[int, _Snapshot] = {}
+    seen: dict[bytes, bytes] = {}
 
     def take(value: Any) -> Any:
         if type(value) in _UNCHANGING or isinstance(value, Number):
             return value
-        snapshot = _Snapshot(value)
-        if len(snapshot.pickled) < _LARGE:
+        if type(value) in (tuple, list) and len(value) < _SHORT and _UNCHANGING.issuperset(map(type, value)):
+            return value[:]
+        snapshot = _Snapshot(value, seen)
+        if sum(map(len, snapshot.pickled)) < _LARGE:
             return snapshot
         if id(value) not in large or not large[id(value)].matches(snapshot):
             large[id(value)] = snapshot
