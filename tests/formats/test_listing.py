@@ -13,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from reading import placed, records, saved
 
+import mapfold as mf
 from mapfold.errors import DataError, JobFailed, UsageError
 from mapfold.formats.files import WholeFiles
 from mapfold.formats.items import Items
@@ -230,3 +231,16 @@ def test_items_are_listed_at_once():
     assert records(source) == [1, 2]
     with pytest.raises(UsageError, match="iterable"):
         Items(5)
+
+
+def test_a_change_that_may_be_of_attributes_alone_says_so(tmp_path):
+    path = tmp_path / "a.txt"
+    path.write_text("a\n")
+
+    def set_the_same_mode(_):
+        before = path.stat()
+        while path.stat().st_ctime_ns == before.st_ctime_ns:  # the clock of a file system is coarse
+            path.chmod(before.st_mode)
+
+    with pytest.raises(mf.JobFailed, match="may only have set its attributes"):
+        mf.text(path).map(set_the_same_mode).collect(workers=0)

@@ -127,7 +127,10 @@ class FileSource(Source):
     def check_unchanged(self) -> None:
         for file in self._listed():
             if file.was_swapped():
-                raise JobFailed(str(file.changed()))
+                raise JobFailed(
+                    f"{file.changed()}. Its size and modification time are as they were, "
+                    "so a program may only have set its attributes"
+                )
 
     def reader(self) -> Self:
         return self._with(_patterns=(), _files=None, _homes={}, _notes=[])
