@@ -65,6 +65,15 @@ def test_what_cannot_work_on_disk_fails_on_small_groups_too(memory, use):
         reduced(NUMBERS, lambda key, values: [use(values)], memory)
 
 
+def ends_and_all(key, values):
+    yield values[0], values[-1], ",".join(values), tuple(values), dict(values), all(values)
+
+
+def test_a_reducer_that_only_reads_gets_the_same_at_every_size(memory):
+    values = tuple(f"{number % 100:02}" for number in NUMBERS)
+    assert reduced(values, ends_and_all, memory) == list(ends_and_all(0, values))
+
+
 def test_values_are_of_one_class(memory):
     found = reduced(NUMBERS, lambda key, values: [(type(values).__name__, isinstance(values, tuple))], memory)
     assert found == [("Values", False)]
@@ -73,7 +82,8 @@ def test_values_are_of_one_class(memory):
 @pytest.mark.parametrize("format", ["text", "jsonl"])
 def test_values_are_written_as_a_tuple_is(tmp_path, memory, format):
     def shapes(values):
-        return [values, ("k", values), ("k", model.Point(1, values[:2])), ("k", [values]), {"all": values}]
+        found = [values, ("k", values), ("k", model.Point(1, values[:2])), ("k", [values]), {"all": values}]
+        return [*found, (values[:1], values), {"some": values[:2], "deeper": {"all": values}}]
 
     pairs = mf.items((0, n) for n in NUMBERS)
     pairs.reduce(lambda key, values: shapes(values)).write(tmp_path / "a", format, workers=0, memory=memory)

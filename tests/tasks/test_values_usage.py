@@ -13,6 +13,9 @@ from mapfold.tasks.values_usage import values_for
     [
         ("def reducer(k, v): yield sum(v) / len(v)", tuple),
         ("def reducer(k, v): return [max(v, key=abs), sorted(v)[:2]]", tuple),
+        ("def reducer(k, v): yield v[0], v[-1], ','.join(v), tuple(v)", tuple),
+        ("def reducer(k, v): yield v[k]", Values),
+        ("def reducer(k, v): yield k.join(v)", Values),
         ("def reducer(k, v): yield k, v", Values),
         ("def reducer(k, v): return v[:3]", Values),
         ("def reducer(k, v): yield len(v), type(v)", Values),

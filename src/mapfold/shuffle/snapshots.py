@@ -4,7 +4,6 @@ import pickle
 import sys
 from collections.abc import Iterable
 from datetime import date, datetime
-from operator import is_not
 from typing import Any
 
 from mapfold.errors import DataError
@@ -45,11 +44,15 @@ def without_views(value: Any) -> Any:
     """With a reducer's `values` as a plain tuple, also where they are a field of a tuple."""
     kind = type(value)
     if kind in VIEWS:
-        return tuple(value)
-    if not isinstance(value, tuple):
+        return value.as_tuple()
+    if kind is not tuple and (kind in _CONTAINERS or not is_plain_tuple(kind)):
         return value
-    fields = [field if type(field) in ATOMS else without_views(field) for field in value]
-    return tuple.__new__(kind, fields) if any(map(is_not, fields, value)) and is_plain_tuple(kind) else value
+    fields = None
+    for index, field in enumerate(value):
+        if type(field) not in ATOMS and (plain := without_views(field)) is not field:
+            fields = fields or list(value)
+            fields[index] = plain
+    return value if fields is None else tuple(fields) if kind is tuple else tuple.__new__(kind, fields)
 
 
 def freeze(value: Any) -> Any:

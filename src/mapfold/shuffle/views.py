@@ -19,6 +19,9 @@ class Values(Sequence[Any]):
     def __init__(self, items: Sequence[Any]) -> None:
         self._items = items
 
+    def as_tuple(self) -> tuple[Any, ...]:
+        return tuple(self._items)
+
     def __len__(self) -> int:
         return len(self._items)
 
@@ -66,7 +69,7 @@ class Values(Sequence[Any]):
         return repr(tuple(self))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return tuple, (list(self),)
+        return tuple, (list(self._items),)
 
 
 class ValuesSlice(tuple[Any, ...]):
@@ -74,6 +77,9 @@ class ValuesSlice(tuple[Any, ...]):
 
     __slots__ = ()
     stands_for_tuple = True
+
+    def as_tuple(self) -> tuple[Any, ...]:
+        return tuple(self)
 
     def __getitem__(self, index: Any) -> Any:
         found = super().__getitem__(index)

@@ -16,6 +16,7 @@ from mapfold.shuffle.snapshots import (
     private_copy,
     without_views,
 )
+from mapfold.shuffle.views import VIEWS
 from mapfold.tasks.activity import context
 from mapfold.tasks.outlet import Outlet, Shape, cannot_change_code, is_literal, leaves, source_of
 from mapfold.tasks.stored import pack_records
@@ -49,14 +50,18 @@ class PartOutlet(_RecordOutlet):
     def _fix(self, record: Any) -> Any:
         if is_flat_dict(record):
             return record.copy()  # a block of them is encoded far faster than each alone
-        if cannot_change(record):
-            return record
-        if (plain := without_views(record)) is not record and cannot_change(plain):
-            return plain
+        if type(record) is dict:
+            if not VIEWS.isdisjoint(map(type, record.values())):
+                record = {name: without_views(field) for name, field in record.items()}
+        else:
+            if type(record) is not tuple and cannot_change(record):  # the quick way for named tuples
+                return record
+            if cannot_change(record := without_views(record)):
+                return record
         try:
-            return Encoded(self._sink.encode([plain]))
-        except DataError:  # a list or dict may hold a reducer's `values`, which a copy has as a tuple
-            return Encoded(self._sink.encode([copy_if_possible(plain)]))
+            return Encoded(self._sink.encode([record]))
+        except DataError:  # a reducer's `values` may lie deeper, and a copy has them as a tuple
+            return Encoded(self._sink.encode([copy_if_possible(record)]))
 
     def take(self) -> int:
         return self._write(self._sink.encode(self.lanes[0]))
