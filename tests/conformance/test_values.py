@@ -4,6 +4,7 @@ import copy
 import enum
 import json
 import pickle
+import re
 from collections.abc import Sequence
 
 import model
@@ -138,6 +139,45 @@ def test_every_pass_gives_the_same_objects(memory, reducer, extra):
     rows = [{"n": n, "extra": extra} for n in NUMBERS]
     expected = list(map(copy.copy, reducer(0, copy.deepcopy(rows))))
     assert reduced(rows, reducer, memory) == expected
+
+
+class Node:
+    """Its child refers back to it, as in a parsed document."""
+
+    def __init__(self, n):
+        self.n, self.child = n, {"parent": self}
+
+
+def test_a_value_that_refers_to_itself_is_the_same_object_on_every_pass(memory):
+    def renumbered(key, nodes):
+        best, held = max(nodes, key=lambda node: node.n), list(nodes)
+        for node in held:
+            node.n += 1
+        del held
+        yield nodes.index(best), [node.n for node in nodes]
+
+    assert reduced(map(Node, NUMBERS), renumbered, memory) == [(499, [n + 1 for n in NUMBERS])]
+
+
+@pytest.mark.parametrize(
+    "extra", [lambda rows: re.match("a", "a"), lambda rows: rows], ids=["a match", "the values"]
+)
+def test_a_change_that_cannot_be_pickled_fails_only_when_read_from_disk(memory, extra):
+    def once(key, rows):
+        for row in rows:
+            row["extra"] = extra(rows)
+            yield row["n"]
+
+    def twice(key, rows):
+        yield sum(once(key, rows)), sum("extra" in row for row in rows)
+
+    rows = [{"n": n} for n in NUMBERS]
+    assert reduced(rows, once, memory) == list(NUMBERS)
+    if memory == "1GB":
+        assert reduced(rows, twice, memory) == [(sum(NUMBERS), 500)]
+    else:
+        with pytest.raises(mf.JobFailed, match="change a copy of it instead"):
+            reduced(rows, twice, memory)
 
 
 def test_a_tuple_among_the_values_is_itself(memory):
