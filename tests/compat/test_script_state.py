@@ -10,6 +10,7 @@ from os import environ
 from mrjob.job import MRJob
 LIMIT, TABLE, MISSING, PATTERN, LOG = 1, {{}}, object(), re.compile("a"), logging.getLogger("job")
 RANDOM, WORDS = random.Random(), set("abcdefgh")
+RULES, LISTS = {{"stop": WORDS, "clean": lambda word: word}}, [WORDS]
 class Colour(enum.Enum):
     RED = 1
 @dataclasses.dataclass
@@ -47,6 +48,9 @@ CASES = [
     ("LIMIT = 5", "MODEL.scaled()"),
     ("NEW = 5", "NEW"),
     ("pass", "5 * ('mapreduce_task_id' in environ)"),
+    ("pass", "len(RULES['stop']) - 3"),
+    ("pass", "5 * (LISTS[0] is WORDS)"),
+    ("WORDS.difference_update('abc')", "len(WORDS)"),
     ("TABLE['a'] = 5", "TABLE.get('a')"),
     ("MODEL.weight = 5", "MODEL.weight"),
     ("config.SIZE = 5", "config.SIZE"),

@@ -44,7 +44,10 @@ def capture(job_class: type, users_modules: Collection[str]) -> tuple[Variable, 
         reached += code.__bases__ if isinstance(code, type) else ()
         for module, owner, name, value in _variables_of(code, modules):
             if (module, owner, name) not in variables:
-                variables[module, owner, name] = Variable(module, owner, name, *_pickled(value, reached))
+                pickled, obstacle = _pickled(value, reached)
+                variables[module, owner, name] = Variable(
+                    module, owner, name, b"" if obstacle else pickled, _digest(value), obstacle
+                )
     return tuple(variables[place] for place in sorted(variables))
 
 
@@ -56,7 +59,7 @@ def restore(variables: tuple[Variable, ...]) -> None:
         except AttributeError:  # a class that only the driver has
             continue
         value = inspect.getattr_static(owner, variable.name, _ABSENT)
-        if value is not _ABSENT and _pickled(value, [])[0] == variable.pickled:
+        if value is not _ABSENT and _is_as_in_the_driver(value, variable):
             continue
         if not (obstacle := variable.obstacle):
             try:
@@ -69,6 +72,11 @@ def restore(variables: tuple[Variable, ...]) -> None:
                 f"makes it, and cannot be copied to a task: {obstacle}. Make it in mapper_init or "
                 "reducer_init, or use -r local, where tasks see only what the top level sets"
             )
+
+
+def _is_as_in_the_driver(value: Any, variable: Variable) -> bool:
+    """Comparing pickles is quicker, and usually enough."""
+    return _pickled(value, []) == (variable.pickled, "") or _digest(value) == variable.digest
 
 
 def _variables_of(code: Any, modules: set[str]) -> Iterator[tuple[str, str, str, Any]]:
@@ -100,15 +108,18 @@ def _find(module: str, qualified_name: str) -> Any:
     return reduce(getattr, filter(None, qualified_name.split(".")), import_module(module))
 
 
-def _pickled(value: Any, reached: list[Any]) -> tuple[bytes, str]:
-    """A pickle; or a digest, and why it cannot be copied. Adds the code that it meets to `reached`."""
-    pickler = _Pickler(buffer := io.BytesIO(), reached)
+def _digest(value: Any) -> bytes:
+    return sha256(_pickled(value, [], in_order=True)[0]).digest()
+
+
+def _pickled(value: Any, reached: list[Any], in_order: bool = False) -> tuple[bytes, str]:
+    """A pickle, and why it cannot be copied, if so. Adds the code that it meets to `reached`."""
+    pickler = (_OrderingPickler if in_order else _Pickler)(buffer := io.BytesIO(), reached)
     try:
         pickler.dump(value)
     except Exception as error:
         pickler.obstacle = str(error)
-    data = buffer.getvalue()
-    return sha256(data).digest() if pickler.obstacle else data, pickler.obstacle
+    return buffer.getvalue(), pickler.obstacle
 
 
 class _Pickler(pickle.Pickler):
@@ -152,3 +163,10 @@ class _Pickler(pickle.Pickler):
         if code.__module__ in ("__main__", UNGUARDED):  # the script has another name in a task
             return _find, ("__main__", code.__qualname__)
         return NotImplemented
+
+
+class _OrderingPickler(_Pickler):
+    """Only for comparing: each process has its own order for the items of a set."""
+
+    def persistent_id(self, value: Any) -> Any:
+        return (type(value), sorted(value, key=repr)) if type(value) in (set, frozenset) else None

@@ -18,7 +18,8 @@ class Variable(Struct, frozen=True):
     module: str
     owner: str  # the class's qualified name, or "" for the module itself
     name: str
-    pickled: bytes  # with an obstacle, only a digest to compare
+    pickled: bytes  # empty with an obstacle
+    digest: bytes
     obstacle: str  # why it cannot be copied, if so
 
 
