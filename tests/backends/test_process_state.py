@@ -8,6 +8,7 @@ import os
 import random
 import subprocess
 import sys
+import urllib.error
 import warnings
 
 import numpy as np
@@ -85,6 +86,31 @@ def test_log_records_reach_the_driver_s_handlers(settings, caplog):
     saw, none = [record for record in caplog.records if record.name == log.name]
     assert (saw.getMessage(), saw.sizes, saw.funcName, none.levelname) == ("saw 0", {0}, "count", "ERROR")
     assert "ZeroDivisionError" in caplog.text
+
+
+def test_handlers_get_a_record_s_parts_as_they_were_logged(settings, caplog):
+    def complain(login):
+        logging.warning("refused %s", login)  # a filter may hide the password
+        logging.warning({"event": "retry"})
+        error = urllib.error.ContentTooShortError("cut off", b"")  # it pickles, but does not unpickle
+        logging.log(25, "failed", extra={"error": error}, exc_info=KeyError("plum"))
+        return logging.getLevelName(25)
+
+    logging.addLevelName(25, "NOTICE")
+    with caplog.at_level(logging.INFO):
+        assert mf.items([{"password": "x"}]).map(complain).collect(**settings) == ["NOTICE"]
+    refused, retry, failed = [record for record in caplog.records if record.name == "root"]
+    assert (refused.args, retry.msg) == ({"password": "x"}, {"event": "retry"})
+    assert (failed.exc_info[0], "cut off" in str(failed.error)) == (KeyError, True)
+
+
+def test_what_setup_did_does_not_reach_the_next_job():
+    def configure():
+        calendar.month_name = ["changed"]
+
+    january = mf.items([0]).map(lambda _: calendar.month_name[-1])
+    assert january.collect(workers=1, setup=configure) == ["changed"]
+    assert january.collect(workers=1) == ["December"]
 
 
 def test_setup_runs_once_in_each_worker_before_its_tasks(settings):

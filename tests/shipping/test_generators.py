@@ -48,7 +48,7 @@ def test_a_table_filled_by_the_first_record_is_refused():
             table.append(rng.random())
         return table[0]
 
-    with pytest.raises(mf.JobFailed, match=r"drew from one of your random generators.*mf\.per_worker"):
+    with pytest.raises(mf.JobFailed, match=r"drew random numbers and filled.*mf\.per_worker"):
         mf.items(range(4)).map(salted).collect(workers=2)
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+import typing
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -48,6 +49,51 @@ def test_an_instance_changed_between_steps_is_as_each_saw_it(workers):
     assert second.collect(workers=workers) == [(15, False), (25, False)]
 
 
+class Order:
+    def __init__(self, count):
+        self.count = count
+
+    def total(self):
+        return self.count * RATE
+
+
+def test_a_record_s_method_sees_what_the_step_that_calls_it_saw(workers, set_rate):
+    orders = mf.items([1, 2]).map(Order)
+    for rate in (10, 100):
+        set_rate(rate)
+        assert orders.map(lambda order: order.total()).collect(workers=workers) == [rate, 2 * rate]
+
+
+@pytest.mark.parametrize("through", [lambda n: n * RATE, lambda n: scaled(n)], ids=["itself", "a-helper"])
+def test_a_lazy_result_keeps_its_step_s_values(through, workers, set_rate):
+    numbered = mf.items([(1, 2)]).flat_map(lambda pair: enumerate(through(n) for n in pair))
+    set_rate(1000)
+    assert numbered.map(lambda pair: pair[1] + RATE).collect(workers=workers) == [1001, 1002]
+
+
+def test_a_generator_inside_a_record_keeps_its_step_s_values(workers, set_rate):
+    pairs = mf.items([1]).map(lambda n: (n, (m * RATE for m in (1, 2))))
+    set_rate(100)
+    assert pairs.map(lambda pair: sum(pair[1]) + RATE).collect(workers=workers) == [103]
+
+
+def test_parts_of_a_table_stay_shared_when_another_variable_changes(workers, set_rate):
+    table = {"a": [1]}
+    first = table["a"]
+    found = mf.items([1]).map(lambda _: RATE and table["a"])
+    set_rate(5)
+    assert found.map(lambda part: part is first).collect(workers=workers) == [True]
+
+
+def test_what_setup_fills_is_there_for_steps_that_differ(workers, set_rate):
+    stop = set()
+    words = mf.items(["a", "bb", "the", "cccc"])
+    for least in (1, 2):
+        set_rate(least)
+        words = words.filter(lambda word: len(word) >= RATE and word not in stop)
+    assert words.collect(workers=workers, setup=lambda: stop.add("the")) == ["bb", "cccc"]
+
+
 def remembered(n):
     return MEMO.setdefault(n, n * RATE)
 
@@ -85,10 +131,24 @@ def test_every_kind_of_step_keeps_its_own_values(workers, set_rate):
     assert totals.collect(workers=workers) == [(10, 1_100_000), (11, 1_400_000)]
 
 
-def test_threads_beside_a_step_with_another_value_are_refused(workers, set_rate):
+def test_threads_see_the_variables_of_their_own_step(workers, set_rate):
     def in_threads(records):
         with ThreadPoolExecutor(2) as pool:
             yield from pool.map(lambda n: n * RATE, records)
+
+    first = mf.items([1, 2]).map_partitions(in_threads)
+    set_rate(10)
+    assert first.map(lambda n: n * RATE).collect(workers=workers) == [10, 20]
+
+
+def scaled(n):
+    return n * RATE
+
+
+def test_threads_in_a_helper_that_two_steps_see_differently_are_refused(workers, set_rate):
+    def in_threads(records):
+        with ThreadPoolExecutor(2) as pool:
+            yield from pool.map(scaled, records)
 
     alone = mf.items([1, 2]).map_partitions(in_threads)
     set_rate(10)
@@ -129,3 +189,31 @@ def test_the_driver_lets_go_of_what_it_has_shipped(workers):
         mf.items([0]).collect(workers=workers)
     gc.collect()
     assert [reference() for reference in shipped] == [None, None]
+
+
+def test_objects_with_slots_that_refer_to_each_other_are_freed():
+    class Node:
+        __slots__ = ("other",)
+
+    for _ in range(5):
+        one, other = Node(), Node()
+        one.other, other.other = other, one
+        mf.items([0]).map(lambda _, node=one: node.other is node).collect(workers=1)
+    del one, other
+    for _ in range(2):
+        gc.collect()
+        mf.items([0]).collect(workers=1)
+    gc.collect()
+    assert not [obj for obj in gc.get_objects() if type(obj) is Node]
+
+
+def test_a_worker_lets_go_of_classes_that_annotations_name():
+    class Parcel:
+        pass
+
+    def count_copies(_) -> typing.Optional[Parcel]:  # noqa: UP045
+        gc.collect()
+        return sum(type(obj) is type and obj.__name__ == Parcel.__name__ for obj in gc.get_objects())
+
+    counts = [mf.items([0]).map(count_copies).collect(workers=1)[0] for _ in range(5)]
+    assert max(counts) <= 2

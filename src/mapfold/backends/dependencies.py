@@ -1,6 +1,7 @@
 """Records the files and environment variables that user code reads, so that no stale work is reused."""
 
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,10 +16,11 @@ from mapfold.protocol import Dependency
 from mapfold.shipping import origins, registry
 
 ALL_VARIABLES = "="  # no variable can have this name: it stands for the list of them
-_NOT_DATA = ("/proc/", "/sys/", "/dev/")
+_NOT_DATA = re.compile(r"/proc/|/sys/|/dev/(?!shm/)")
 _WRITES_ANEW = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 # mapfold's modules that call the user's functions, which may be a library's, such as `Path.read_text`.
 _CALL_THE_USER = ("mapfold.tasks.loops", "mapfold.shipping.per_worker", "mapfold.shipping.versions")
+_SHOW_SOURCE = ("inspect", "traceback", "warnings")  # a job does not depend on its own comments
 
 
 def digest(value: object) -> str:
@@ -80,7 +82,7 @@ class Recorder:
         path = os.path.abspath(name)
         if writing:
             self._written.add(path)
-        if path in self._written or path.startswith((self._scratch, *_NOT_DATA)):
+        if path in self._written or path.startswith(self._scratch) or _NOT_DATA.match(path):
             return
         if asker == "import":
             if kind == "folder":
@@ -109,7 +111,7 @@ def _asker() -> Literal["user", "mapfold", "import", "library"]:
         module, path = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
         if module in _CALL_THE_USER:
             return "user"
-        if module == "linecache" or module.startswith("mapfold."):
+        if module in _SHOW_SOURCE or module.startswith("mapfold."):
             return "mapfold"
         if path.startswith("<frozen importlib"):
             return "import"
@@ -128,9 +130,12 @@ def _on_open(recorder: Recorder, path: Any, mode: Any, flags: int) -> None:
 
 
 def _on_program(recorder: Recorder, executable: Any, arguments: Any, folder: Any, *_: Any) -> None:
-    """What a child process reads cannot be seen, apart from the files on its command line."""
+    """What a child process reads cannot be seen, apart from the files and variables on its command line."""
     words = [arguments] if isinstance(arguments, str | bytes | os.PathLike) else arguments
-    for word in " ".join(map(os.fsdecode, words)).split():
+    command = " ".join(map(os.fsdecode, words))
+    for name in re.findall(r"\$\{?(\w+)", command):
+        recorder.variable(name, os.environ.get(name))
+    for word in command.split():
         if os.path.isfile(path := os.path.join(os.fsdecode(folder or ""), word)):
             recorder.path("file", path)
 
@@ -145,7 +150,9 @@ _HANDLERS: dict[str, Any] = {
     "open": _on_open,
     "os.listdir": lambda recorder, path: recorder.path("folder", path or os.curdir),
     "os.scandir": lambda recorder, path: recorder.path("folder", path or os.curdir),
-    "os.mkdir": lambda recorder, path, *_: recorder.path("folder", path, writing=True),
+    "os.mkdir": lambda recorder, path, *_: (
+        os.path.exists(path) or recorder.path("folder", path, writing=True)
+    ),
     "sqlite3.connect": _on_database,
     "subprocess.Popen": _on_program,
     "os.system": lambda recorder, command: _on_program(recorder, None, command, None),

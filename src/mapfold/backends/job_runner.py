@@ -1,6 +1,7 @@
 """Runs one job's attempts in one process, on that process's copy of the user's program."""
 
 import sys
+import typing
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
@@ -13,7 +14,7 @@ from mapfold.shipping import generators, load
 from mapfold.shipping.lazy_tables import LazyTables
 from mapfold.shipping.registry import Registry
 from mapfold.shipping.shipment import Lookup, Shipped
-from mapfold.shipping.versions import load_job
+from mapfold.shipping.versions import Versions
 from mapfold.tasks.attempt import run_attempt
 from mapfold.tasks.site import Site
 
@@ -25,14 +26,17 @@ class JobRunner:
         self.registry = Registry(job.modules, ask)
         self._job, self._site = job, structs.replace(site, prepare=self._prepare)
         self._recorder = dependencies.Recorder(site.folder)
-        self._loaded = self._set_up = False
-        self._tables = LazyTables([])
+        self._versions: Versions | None = None
+        self._tables: LazyTables | None = None  # from when `setup` has run
         self._for_attempt = ExitStack()
 
     @contextmanager
     def recording(self) -> Iterator[None]:
         with dependencies.recording(self.registry, self._recorder):
             yield
+        # `Optional[Row]` and the like are cached, and would keep the job's classes and their data.
+        for clear in getattr(typing, "_cleanups", ()):
+            clear()
 
     def run(self, task: TaskSpec) -> Succeeded | Raised | InputLost:
         registry, attempt = self.registry, task.launch.attempt
@@ -42,7 +46,7 @@ class JobRunner:
         with self._for_attempt:
             ending = run_attempt(self._job, task, self._site)
         refusal = str(registry.refusal or "")
-        if registry.generators.end_task() & registry.generators.copies:
+        if registry.generators.end_task() and self._tables:
             refusal = refusal or self._tables.refusal()
         if refusal:
             return Raised(attempt, "fatal", refusal)
@@ -54,21 +58,19 @@ class JobRunner:
     def _prepare(self) -> None:
         """Part of the first attempt, so that its heartbeat and its handling of errors cover this too."""
         job, registry = self._job, self.registry
-        if not self._loaded:
-            self._tables = LazyTables(load_job(registry, job.shipments))
-            self._loaded = True
+        if not self._versions:
+            self._versions = Versions(registry, job.shipments)
             if not job.debugging:  # else they are the program's own
                 library_settings.adopt(load(job.library_settings))
                 self._adopt_generators()
         if job.debugging:
             self._for_attempt.enter_context(library_settings.for_copied_classes(load(job.library_settings)))
-        if not self._set_up:
+        if not self._tables:
             if job.setup:
                 with registry.generators.setting_up(1 if next(registry.loaders) == 1 else 0):
                     load(job.setup)()
-            self._set_up = True
-            if registry.generators.copies:
-                self._tables.note_empty()
+            self._versions.separate()
+            self._tables = LazyTables(self._versions.assigned if registry.generators else [])
 
     def _adopt_generators(self) -> None:
         """An earlier job may have seeded them."""

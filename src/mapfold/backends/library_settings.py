@@ -104,6 +104,15 @@ def _set_mime_types(mimetypes: Any, tables: list[dict[str, str]] | None) -> None
         mimetypes.suffix_map.update(tables[3])
 
 
+def _level_names(logging: Any) -> dict[str, int]:
+    return {name: level for name, level in logging.getLevelNamesMapping().items() if level % 10}
+
+
+def _set_level_names(logging: Any, levels: dict[str, int]) -> None:
+    for name, level in levels.items():
+        logging.addLevelName(level, name)
+
+
 def _set_locale(_: Any, name: str) -> None:
     with suppress(locale.Error):  # another node may lack it
         locale.setlocale(locale.LC_ALL, name)
@@ -169,6 +178,7 @@ _SETTINGS = {
     "the timeout of sockets": _Setting(
         "socket", lambda m: m.getdefaulttimeout(), lambda m, t: m.setdefaulttimeout(t), None
     ),
+    "the names of log levels": _Setting("logging", _level_names, _set_level_names, {}),
     _REDUCERS: _table("copyreg", "dispatch_table", _is_users),
     _ADAPTERS: _table("sqlite3", "adapters", _is_not_sqlites),
     "sqlite3's converters": _table("sqlite3", "converters", _is_not_sqlites),

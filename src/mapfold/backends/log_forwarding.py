@@ -5,7 +5,7 @@ import os
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 from mapfold.backends.messages import Logged
 from mapfold.shipping import dump_value
@@ -39,21 +39,42 @@ class _Forwarder(logging.Handler):
             logging.StreamHandler().emit(record)
             return
         try:
-            fields = vars(record) | {"msg": record.getMessage(), "args": None, "exc_info": None}
+            fields = vars(record) | {"exc_info": record.exc_info and record.exc_info[1]}
             if record.exc_info and not record.exc_text:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
-            self._send(Logged(self._logger, {name: _portable(value) for name, value in fields.items()}))
+            self._send(Logged(self._logger, {name: _packed(value) for name, value in fields.items()}))
         except Exception:
             self.handleError(record)
 
 
-def _portable(value: Any) -> Any:
-    """What `extra` adds may be anything. It goes as a pickle in a list, which only the driver loads."""
+class _Copy(NamedTuple):
+    """Any value may be logged. Only the driver loads it, and takes its text if it does not travel."""
+
+    pickled: bytes
+    text: str
+
+
+def _packed(value: Any) -> Any:
+    """Arguments stay apart from the message, since filters that hide secrets look at them."""
     if value is None or type(value) in (str, int, float, bool):
         return value
+    if type(value) is tuple:
+        return tuple(map(_packed, value))
+    if type(value) is dict and all(type(key) is str for key in value):
+        return {key: _packed(part) for key, part in value.items()}
     with suppress(Exception):
-        return [dump_value(value)]
+        return _Copy(dump_value(value), str(value))
     return str(value)
+
+
+def _unpacked(value: Any) -> Any:
+    if type(value) is _Copy:
+        with suppress(Exception):
+            return pickle.loads(value.pickled)
+        return value.text
+    if type(value) is tuple:
+        return tuple(map(_unpacked, value))
+    return {key: _unpacked(part) for key, part in value.items()} if type(value) is dict else value
 
 
 def adopt(captured: tuple[int, Loggers] | None, send: Callable[[Logged], None]) -> None:
@@ -72,10 +93,10 @@ def adopt(captured: tuple[int, Loggers] | None, send: Callable[[Logged], None]) 
 
 def deliver(logged: Logged) -> None:
     """In the driver."""
-    fields = {
-        name: pickle.loads(value[0]) if type(value) is list else value
-        for name, value in logged.fields.items()
-    }
+    fields = _unpacked(logged.fields)
+    if error := fields["exc_info"]:  # its frames are in `exc_text`
+        error = error if isinstance(error, BaseException) else Exception(error)
+        fields["exc_info"] = type(error), error, None
     record = logging.makeLogRecord(fields)
     if logging.getLogger(record.name).filter(record):
         for handler in logging.getLogger(logged.logger).handlers:

@@ -110,7 +110,7 @@ def _serve_job(channel: _Channel, note: mmap.mmap) -> bool:
         report=channel.send,
         note=lambda place: _leave_note(note, place),
     )
-    runner = JobRunner(channel.next_order(), site, channel.look_up)
+    runner = JobRunner(job := channel.next_order(), site, channel.look_up)
     registry.set_for_process(runner.registry)
     with import_hook.in_worker(runner.registry) as imported, runner.recording():
         channel.send(Ready(assignment.token))
@@ -122,7 +122,7 @@ def _serve_job(channel: _Channel, note: mmap.mmap) -> bool:
                     stream.flush()
             channel.send(ending)
     registry.set_for_process(None)
-    return not imported
+    return not imported and not job.setup  # neither can be undone
 
 
 def _text_stream(descriptor: int) -> TextIO:

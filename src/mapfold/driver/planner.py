@@ -31,6 +31,7 @@ from mapfold.plan import (
 from mapfold.protocol import Need, RunRef, StageShape
 from mapfold.settings import MB, Settings
 from mapfold.shipping import Shipped, bundle, classes_in, generators, origins, ship, ship_records
+from mapfold.shipping.bundles import Bundle
 from mapfold.tasks.inputs import is_users_own
 
 _LARGEST_SPLIT = 128 * MB
@@ -76,24 +77,23 @@ class Plan(Struct):
     cuts: list[Cut] = []
     setup: Shipped | None = None
     library_settings: dict[str, Any] = {}
+    library: Shipped | None = None  # those settings
+    bundle: Bundle = Bundle()
     in_process: bool = False
 
     def mentions(self) -> set[str]:
         return {name for shipped in self.shipments.values() for name in shipped.mentions}
 
     def job_spec(self, job_id: str, run_id: str, timeout: float | None, settings: Settings) -> JobSpec:
-        library = ship(self.library_settings, "the settings of libraries")
+        assert self.library
         shared = generators.shared_generators() if "random" in self.mentions() else {}
         return JobSpec(
             job_id,
             run_id,
             tuple(self.stages),
-            bundle([*self.shipments.values(), library]),
-            tuple(
-                origins.outline(vars(module), with_variables=True)
-                for module in origins.copied_modules().values()
-            ),
-            library,
+            self.bundle.shipments,
+            origins.copied_modules(),
+            self.library,
             self.setup,
             {name: generators.state_of(generator) for name, generator in shared.items()},
             next(_job_numbers),
@@ -180,8 +180,10 @@ class Planner:
             )
             branches[id(node)] = self._stored(made) if uses[id(node)] > 1 else made
         self._end(branches[id(last)], output, final=True, durable=durable)
-        self._gather([self._plan.stages, self._plan.setup, [feed.classes for feed in self._plan.feeds]])
+        self._gather([self._plan.setup, self._plan.stages, [feed.classes for feed in self._plan.feeds]])
         self._plan.library_settings = library_settings.capture(self._plan.mentions())
+        self._plan.library = ship(self._plan.library_settings, "the settings of libraries")
+        self._plan.bundle = bundle([*self._plan.shipments.values(), self._plan.library])
         return self._plan
 
     def _gather(self, part: Any) -> None:

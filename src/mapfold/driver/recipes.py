@@ -35,6 +35,7 @@ def planned(plan: Plan) -> Planned:
     settings = library_settings.bearing_on_results(plan.library_settings)
     of_job.append(("a setting of the standard library or NumPy", ship(settings, "a setting").fingerprint))
     of_job.append(("the time zone", repr((time.tzname, time.timezone, os.environ.get("TZ")))))
+    of_job.append(("a variable that the records' classes use", plan.bundle.fingerprint))
     if plan.setup:
         of_job += _surroundings(plan.setup, plan)
     recipes = (

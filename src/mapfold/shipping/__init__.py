@@ -6,11 +6,12 @@ declared: code from the user's own files by value, with the variables that it re
 module, class and function, and asks the driver for anything that the code finds by a computed name.
 """
 
+from mapfold.shipping.bundles import bundle, classes_in
 from mapfold.shipping.origins import import_in_workers
 from mapfold.shipping.per_worker import per_worker
 from mapfold.shipping.registry import load
 from mapfold.shipping.shipment import Shipped
-from mapfold.shipping.snapshot import bundle, classes_in, ship, ship_records
+from mapfold.shipping.snapshot import ship, ship_records
 from mapfold.shipping.values import dump_value
 
 __all__ = [

@@ -17,8 +17,11 @@ def namespace_of(holder: object) -> dict[str, Any]:
 
 
 def _slot(holder: object, name: str) -> Any:
-    found = None if isinstance(holder, ModuleType) else getattr(type(holder), name, None)
-    return found if isinstance(found, SLOT_TYPES) else None
+    # Not `getattr(type(holder), name)`, which for `__name__` gives the type's own.
+    for base in () if isinstance(holder, ModuleType) else type(holder).__mro__:
+        if name in vars(base):
+            return found if isinstance(found := vars(base)[name], SLOT_TYPES) else None
+    return None
 
 
 def read(holder: object, name: str) -> Any:

@@ -54,6 +54,17 @@ def _looks_plain(value: object) -> bool:
     return True
 
 
+def _texts_in(value: object) -> Iterator[str]:
+    """The value, or the fields of a small settings object, as far as they could be paths."""
+    level = [value]
+    for _ in range(3):
+        yield from (
+            str(one) for one in level if type(one) is str or origins.home_of(type(one)).startswith("pathlib")
+        )
+        holders = [one for one in level if not issubclass(type(one), (Call, *_CODE))]
+        level = gc.get_referents(*holders)[:100]
+
+
 class Hook:
     """Acts when the pickler gets to it, and pickles as what `act` returns."""
 
@@ -126,11 +137,12 @@ class BindingPickler(pickle.Pickler):
         return sorted(data.values(), key=Binding.urgency)
 
     def _bind(self, holder: Any, name: str, value: Any, label: str, module: str | None = None) -> None:
-        if type(value) is str or origins.home_of(type(value)).startswith("pathlib"):
-            self.texts.add(str(value))
+        if type(value) is str:
+            self.texts.add(value)
         if type(value) in ATOMS or issubclass(type(value), (Call, *_CODE)):
             self._code_to_bind.append(Binding(holder, name, value, label, module))
-        elif (key := (id(holder), name)) not in self._bound:
+        elif (key := (id(holder), name)) not in self._bound and key not in self._data_to_bind:
+            self.texts.update(_texts_in(value))
             self._data_to_bind[key] = Binding(holder, name, value, label, module)
             self.data.append(self._data_to_bind[key])
 

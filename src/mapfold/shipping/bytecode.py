@@ -2,6 +2,7 @@
 
 import dis
 import marshal
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 from importlib.util import resolve_name
@@ -55,6 +56,26 @@ def variables_used(code: CodeType) -> tuple[dict[str, list[Path]], dict[str, lis
 def names_in(code: CodeType) -> set[str]:
     """The globals, attributes and modules that it names."""
     return {part for nested in _nested(code) for name in nested.co_names for part in name.split(".")}
+
+
+def sees_all_globals(code: CodeType) -> bool:
+    return bool(
+        {"globals", "eval", "exec"} & variables_used(code)[0].keys()
+        or {"f_globals", "__globals__"} & names_in(code)
+    )
+
+
+def globals_assigned(code: CodeType) -> set[str]:
+    """The names that it declares `global` and assigns."""
+    functions = _instructions(code, "STORE_GLOBAL")
+    return {step.argval for steps in functions for step in steps if step.opname == "STORE_GLOBAL"}
+
+
+def names_in_queries(code: CodeType) -> list[str]:
+    """pandas takes `@name` from its caller's variables."""
+    return (
+        sorted(re.findall(r"@(\w+)", " ".join(texts_in(code)))) if {"query", "eval"} & names_in(code) else []
+    )
 
 
 def texts_in(code: CodeType) -> set[str]:

@@ -6,6 +6,7 @@ cloudpickle would run them twice, and loses slots, the extras of enums and the o
 
 import abc
 import pickle
+import sys
 from typing import Any
 
 import msgspec
@@ -98,11 +99,19 @@ def members_of(cls: Any) -> dict[str, Any]:
     return members
 
 
+def derived_members(members: dict[str, Any]) -> set[str]:
+    """What pydantic and attrs work out from the others. They hold addresses or hashes of this run."""
+    if "__attrs_attrs__" in members:
+        return {"__hash__"} if "<attrs" in str(getattr(members.get("__hash__"), "__code__", "")) else set()
+    return {"__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"} & members.keys()
+
+
 def annotations_of(obj: object) -> dict[str, Any]:
-    try:
-        return obj.__annotations__
-    except NameError:
-        return {}
+    if sys.version_info >= (3, 14):  # they are worked out on demand, and may name what does not exist
+        import annotationlib
+
+        return annotationlib.get_annotations(obj, format=annotationlib.Format.FORWARDREF)
+    return vars(obj).get("__annotations__", {}) if isinstance(obj, type) else obj.__annotations__
 
 
 def virtual_subclasses(cls: type) -> list[type]:

@@ -30,6 +30,7 @@ def digest_in_any_order(obj: object, make_packer: Callable[[Any], Packer]) -> by
 
     packer = make_packer(SimpleNamespace(write=digest.update))
     packer.persistent_id = sorted_set  # type: ignore[method-assign]
+    packer.for_fingerprint = True
     packer.dump(obj)
     digest.update(repr(packer.essences).encode())
     return digest.digest()

@@ -54,6 +54,9 @@ class Generators:
         self.copies: set[Any] = set()  # those that the user made, as against the modules' own
         self.used: set[Any] = set()  # those that anything has drawn from
 
+    def __len__(self) -> int:
+        return len(self._initial)
+
     def add_new_copies(self) -> None:
         """Once a payload is loaded, and has given them their state."""
         for generator in self.copies:

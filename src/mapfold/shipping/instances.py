@@ -8,8 +8,8 @@ import copyreg
 import enum
 import pickle
 from collections import deque
-from types import MemberDescriptorType
-from typing import Any
+from types import FunctionType, MemberDescriptorType
+from typing import Any, Literal
 from weakref import WeakKeyDictionary, WeakValueDictionary
 
 import msgspec
@@ -18,6 +18,7 @@ from mapfold.shipping import attributes, classes, origins
 
 _PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__setstate__")
 _PICKLING_HOOKS_FOR_NEW = ("__getnewargs__", "__getnewargs_ex__")
+_SETTINGS = (bool, int, float, str, bytes, tuple)
 _NEW_OBJECT = copyreg.__newobj__  # type: ignore[attr-defined]
 
 State = tuple[type, Any, dict[str, Any], Any]  # a library base, its state, the attributes, and any items
@@ -43,10 +44,26 @@ def pickles_itself(kind: type) -> bool:
     return kind in copyreg.dispatch_table or any(_defined_by_user(kind, hook) for hook in hooks)
 
 
+Pickling = Literal["plain", "own", "other"]
+
+
+def pickling_of(kind: type) -> Pickling:
+    """It is "plain" if an instance is nothing but its `__dict__`, and "own" if the user has said how."""
+    if pickles_itself(kind):
+        return "own"
+    has_slots = any(vars(base).get("__slots__") for base in kind.__mro__) or not kind.__dictoffset__
+    return "other" if has_slots or _library_base(kind) is not object or needs_care(kind) else "plain"
+
+
 def own_reduction(obj: object) -> Any:
     """A singleton's is its own name."""
     reduce = copyreg.dispatch_table.get(type(obj))
     return reduce(obj) if reduce else obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL)
+
+
+def may_reduce_to_a_name(kind: type) -> bool:
+    in_python = isinstance(kind.__reduce__, FunctionType)
+    return in_python and not any(map(origins.is_compiled, kind.__mro__[:-1]))
 
 
 def needs_care(kind: type) -> bool:
@@ -138,7 +155,14 @@ def take_apart(obj: Any) -> tuple[Any, tuple[Any, ...], State]:
     reduction: list[Any] = [*obj.__reduce_ex__(pickle.HIGHEST_PROTOCOL), None, None, None]
     make, arguments, state, elements, pairs = reduction[:5]
     if "__getstate__" in vars(base):  # the library leaves out what it must
-        held = {} if hasattr(kind, "__setstate__") else dict(state or {})
+        # It knows nothing of a subclass's settings, such as the timeout that one adds to an HTTPAdapter.
+        held = {
+            name: value
+            for name, value in held.items()
+            if type(value) in _SETTINGS and isinstance(state, dict) and name not in state
+        }
+        if not hasattr(kind, "__setstate__"):
+            held |= state or {}
     parts = (base, state if hasattr(kind, "__setstate__") else None, held, list(elements or pairs or ()))
     if make is _NEW_OBJECT:
         return _new, (kind, base, arguments[1:]), parts

@@ -9,6 +9,8 @@ from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec
 from types import ModuleType, WrapperDescriptorType
 from typing import Any
 
+from msgspec import structs
+
 from mapfold.errors import UsageError
 from mapfold.shipping.shipment import ModuleOutline
 
@@ -116,19 +118,28 @@ def is_library(name: str) -> bool:
     )
 
 
-def copied_modules() -> dict[str, ModuleType]:
+def copied_modules() -> tuple[ModuleOutline, ...]:
     """The loaded modules that workers know only as copies."""
-    return {
-        name: module
-        for name, module in sys.modules.copy().items()
-        if (name == "__main__" or is_users_module(name, module))
-        and vars(module).get("__name__") == name
-        and not is_library(name)
-        and not is_imported_in_workers(name)
-    }
+    names: dict[ModuleType, list[str]] = {}
+    for name, module in sys.modules.copy().items():
+        if (
+            (name == "__main__" or is_users_module(name, module))
+            and not is_library(name)
+            and not is_imported_in_workers(name)
+        ):
+            names.setdefault(module, []).append(name)
+    return tuple(
+        structs.replace(
+            outline(vars(module)),
+            variables=tuple(vars(module).keys() - MODULE_MACHINERY),
+            listed_as=tuple(listed),
+        )
+        for module, listed in names.items()
+        if vars(module).get("__name__") in listed or "__main__" in listed
+    )
 
 
-def outline(namespace: dict[str, Any], with_variables: bool = False) -> ModuleOutline:
+def outline(namespace: dict[str, Any]) -> ModuleOutline:
     path, search = namespace.get("__file__"), namespace.get("__path__")
     return ModuleOutline(
         str(namespace.get("__name__")),
@@ -137,7 +148,6 @@ def outline(namespace: dict[str, Any], with_variables: bool = False) -> ModuleOu
         None if search is None else tuple(map(str, search)),
         namespace.get("__doc__"),
         namespace.get("__name__") != "__main__" and bool(namespace.get("__spec__")),
-        tuple(namespace.keys() - MODULE_MACHINERY) if with_variables else (),
     )
 
 

@@ -4,9 +4,9 @@ import functools
 import marshal
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from enum import Enum, Flag
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from mapfold.shipping import (
@@ -28,27 +28,29 @@ from mapfold.shipping.registry import current
 from mapfold.shipping.variables import Global, VariablePickler
 
 _UNNAMED_TYPES = {kind: name for name, kind in vars(types).items() if type(kind) is type}
-_SEES_ALL_GLOBALS = {"globals", "eval", "exec"}
-_HOLD_GLOBALS = {"f_globals", "__globals__"}
+INTROSPECTION = {"__subclasses__", "get_type_hints"}  # these find what no variable leads to
+_WITHOUT_FIXTURES = ("builtins", "urllib.request")  # the opener that the latter holds is the user's
 
 
 class Packer(VariablePickler):
-    """Good for one `dump`. With `subclasses`, each class brings those that the user has derived from it."""
+    """Good for one `dump`. `introspection` has those of `INTROSPECTION` that the code is known to use."""
 
-    def __init__(self, file: Any, subclasses: bool = False) -> None:
+    def __init__(self, file: Any, introspection: Collection[str] = ()) -> None:
         super().__init__(file)
         self.files: set[str] = set()  # that the copied code is from
         self.names: set[str] = set()  # that it uses
-        self._subclasses = subclasses
+        self.has_derived = False  # some class has `classes.derived_members`
+        self.for_fingerprint = False
+        self._introspection = introspection
         self._reducers: dict[type, Reducer | None] = {}
 
     def _token(self, obj: object, numbered: bool) -> Any:
         """Stored values may name classes and instances, so their tokens are numbered, and fingerprinted."""
-        self.objects.append(obj)
         if registry := current():  # its numbers would clash with those of the job that this code runs in
-            token = registry.tokens.get(id(obj)) or tokens.token_for(obj, numbered=False)
+            self.objects.append(obj)
+            token = registry.tokens.get(id(obj)) or tokens.token_for(obj, False, self.objects)
         else:
-            token = tokens.token_for(obj, numbered)
+            token = tokens.token_for(obj, numbered, self.objects)
         return token if numbered else self._aside(token)
 
     # Choosing how to pickle
@@ -80,7 +82,7 @@ class Packer(VariablePickler):
         reducer = reducers.reducer_for(kind) or (self._generator if is_generator_type(kind) else None)
         careful = instances.reduce_if_needed if instances.needs_care(kind) else None
         if self._by_name(origins.home_of(kind)) or origins.is_compiled(kind):
-            reducer = reducer or careful
+            reducer = reducer or careful or (_wrapper if instances.may_reduce_to_a_name(kind) else None)
             if not (fixtures := self._fixtures(kind)):
                 return reducer
             return lambda obj: fixtures.get(id(obj)) or (reducer(obj) if reducer else NotImplemented)
@@ -89,16 +91,20 @@ class Packer(VariablePickler):
         if issubclass(kind, Enum):
             return self._member
         if kind.__eq__ is object.__eq__:
-            return functools.partial(self._singular, instances.pickles_itself(kind))
+            return functools.partial(self._singular, instances.pickling_of(kind))
         return careful
 
     def _fixtures(self, kind: type) -> dict[int, Reduction]:
         """The instances that a worker has its own of: `os.environ`, `dataclasses.MISSING`, `sys.stdout`."""
         found: dict[int, Reduction] = {}
-        if origins.home_of(kind) != "builtins" and origins.is_library(origins.home_of(kind)):
+        if origins.home_of(kind) not in _WITHOUT_FIXTURES and origins.is_library(origins.home_of(kind)):
             home = sys.modules[origins.home_of(kind)]
             variables = vars(home).copy().items()
-            found = {id(value): (getattr, (home, name)) for name, value in variables if type(value) is kind}
+            found = {
+                id(value): (rebuild.fixture, (home, name, kind))
+                for name, value in variables
+                if type(value) is kind
+            }
         for name in ("stdout", "stderr"):
             if type(stream := getattr(sys, name)) is kind:
                 found[id(stream)] = (rebuild.standard_stream, (name,))
@@ -139,8 +145,12 @@ class Packer(VariablePickler):
         if not self._is_imported(namespace):
             for name, paths in in_globals.items():
                 self._bind_global(namespace, name, paths)
-            if _SEES_ALL_GLOBALS & in_globals.keys() or _HOLD_GLOBALS & bytecode.names_in(code):
+            if bytecode.sees_all_globals(code):
                 self._bind_all(namespace)
+            for name in bytecode.names_in_queries(code):
+                self._bind_global(namespace, name, [()])
+            if "get_type_hints" in self._introspection:
+                self._bind_annotated(namespace, classes.annotations_of(function).values())
             self._bind_imports(code, namespace.get("__package__"))
         for name, value in _attributes_of(function):
             kind = "a default argument" if "defaults" in name else "an attribute"
@@ -172,7 +182,7 @@ class Packer(VariablePickler):
         if origins.is_compiled(cls):
             self._refers(cls)
             return NotImplemented
-        if self._subclasses and (subclasses := classes.own_subclasses(cls)):
+        if "__subclasses__" in self._introspection and (subclasses := classes.own_subclasses(cls)):
             self._code_to_bind.append(Call(classes.put_in_order, subclasses))
         if self._refers(cls):
             return NotImplemented
@@ -180,11 +190,19 @@ class Packer(VariablePickler):
         members = classes.members_of(cls)
         if "__dataclass_fields__" in members:  # its made-up docstring may hold an address
             members["__doc__"] = self._aside(cls.__doc__)
+        derived = classes.derived_members(members)
+        self.has_derived |= bool(derived)
         for name, value in members.items():
+            if self.for_fingerprint and name in derived:
+                continue
             self._bind(cls, name, value, f"the attribute {cls.__name__}.{name}", module)
         if virtual := classes.virtual_subclasses(cls):
             self._code_to_bind.append(Call(rebuild.register_virtual, cls, virtual))
-        self._bind_annotated(cls, members.get("__annotations__", {}).values())
+        # Libraries look in a class's module for the class itself, as well as for what its annotations name.
+        annotations = [*members.get("__annotations__", {}).values()]
+        if origins.is_findable(cls):
+            annotations.append(cls.__name__)
+        self._bind_annotated(getattr(sys.modules.get(module), "__dict__", {}), annotations)
         return self._then_bind(rebuild.once, self._token(cls, numbered=True), classes.build_shell, *shell)
 
     def _sentinel(self, sentinel: object) -> Reduction:
@@ -198,10 +216,12 @@ class Packer(VariablePickler):
         )
         return rebuild.member, arguments, instances.plain_state(member), None, None, rebuild.fill_instance
 
-    def _singular(self, pickles_itself: bool, obj: object) -> Reduction:
+    def _singular(self, pickling: instances.Pickling, obj: object) -> Reduction:
         """An instance that is equal only to itself, so that a second copy would be another value."""
-        token = self._token(obj, numbered=True)
-        if pickles_itself and not isinstance(reduction := instances.own_reduction(obj), str):
+        token = self._token(obj, True)
+        if pickling == "plain":  # a table may hold a million of these
+            return rebuild.once, (token, object.__new__, type(obj)), vars(obj), None, None, rebuild.fill_plain
+        if pickling == "own" and not isinstance(reduction := instances.own_reduction(obj), str):
             return rebuild.separate, (token, reduction[0], *reduction[1]), *reduction[2:]
         make, arguments, state = instances.take_apart(obj)
         return rebuild.once, (token, make, *arguments), state, None, None, rebuild.fill_instance
@@ -220,8 +240,29 @@ def _attributes_of(function: FunctionType) -> Iterator[tuple[str, Any]]:
     yield from vars(function).items()
 
 
+def _wrapper(obj: Any) -> Reduction:
+    """What a library's decorator returns may pickle as the name of the user's function."""
+    reduction, home = instances.own_reduction(obj), str(obj.__module__)
+    is_name = isinstance(reduction, str) or any(
+        isinstance(argument, str) and argument.startswith(home) for argument in reduction[1]
+    )
+    if is_name and not origins.is_library(home):
+        return object.__new__, (type(obj),), instances.plain_state(obj), None, None, instances.fill
+    return reduction
+
+
 def _may_draw(function: Any) -> bool:
-    """Whether it names a random generator, or a module that has one."""
-    names = bytecode.names_in(function.__code__) if isinstance(function, FunctionType) else set()
-    kinds = (type(function.__globals__.get(name)) for name in names)
-    return "random" in names or any("random" in origins.home_of(kind) for kind in kinds)
+    """Whether it, or a function that it calls, names a random generator or a module that has one."""
+    functions = [function] if isinstance(function, FunctionType) else []
+    for found in functions:
+        names = bytecode.names_in(found.__code__)
+        values = [found.__globals__.get(name) for name in names]
+        owners = [value.__self__ if type(value) is MethodType else value for value in values]
+        makes_its_own = names & {"Random", "RandomState", "default_rng"}
+        if ("random" in names and not makes_its_own) or any(
+            "random" in origins.home_of(type(owner)) for owner in owners
+        ):
+            return True
+        helpers = {value for value in values if type(value) is FunctionType} - set(functions)
+        functions += [helper for helper in helpers if not origins.is_library(str(helper.__module__))]
+    return False

@@ -75,6 +75,14 @@ def assign(holder: Any, name: str, value: Any, *_: Any) -> None:
         attributes.write(holder, name, value)
 
 
+def fill_plain(obj: object, held: dict[str, Any]) -> None:
+    state = loading.get()
+    if state.assignments is not None:
+        state.assignments[id(obj)] = obj, held
+    if id(obj) in state.made:
+        vars(obj).update(held)
+
+
 def fill_instance(obj: object, state: instances.State) -> None:
     if (assignments := loading.get().assignments) is not None:
         assignments[id(obj)] = obj, state[2]
@@ -138,6 +146,10 @@ def cached_attribute(getter: Any, name: str | None) -> Any:
     return made
 
 
+def memory_view(held: bytes, layout: Any, shape: tuple[int, ...]) -> Any:
+    return memoryview(held).cast(layout, shape) if held else memoryview(held).cast(layout)
+
+
 def context_variable(name: str, options: dict[str, Any], values: list[Any]) -> ContextVar[Any]:
     made: ContextVar[Any] = ContextVar(name, **options)
     for value in values:
@@ -145,9 +157,29 @@ def context_variable(name: str, options: dict[str, Any], values: list[Any]) -> C
     return made
 
 
+def type_alias(name: str, parameters: tuple[Any, ...], box: list[Any]) -> Any:
+    """Only the `type` statement makes an alias whose value can come later."""
+    namespace: dict[str, Any] = {"box": box}
+    names = ", ".join(parameter.__name__ for parameter in parameters)
+    exec(f"type {name}[{names}] = box[0][{names}]" if names else f"type {name} = box[0]", namespace)
+    return namespace[name]
+
+
+def fill_box(_: object, state: tuple[list[Any], list[Any]]) -> None:
+    state[0].extend(state[1])
+
+
 def register_virtual(cls: Any, subclasses: list[type]) -> None:
     for subclass in subclasses:
         cls.register(subclass)
+
+
+def fixture(home: ModuleType, name: str, kind: type) -> Any:
+    if not isinstance(found := getattr(home, name, None), kind):
+        raise LookupError(
+            f"the program has set {home.__name__}.{name}: set it in `setup`, and use it by that name"
+        )
+    return found
 
 
 def standard_stream(name: str) -> Any:

@@ -1,6 +1,7 @@
 """Copies the standard library's objects that pickle refuses: as cloudpickle does, where that is exact."""
 
 import functools
+import json
 import random
 import struct
 import sys
@@ -8,6 +9,7 @@ import threading
 import typing
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import Context, ContextVar
 from types import GetSetDescriptorType, MappingProxyType, MethodType
 from typing import Any
@@ -17,7 +19,7 @@ from mapfold.shipping import rebuild
 Reduction = Any
 Reducer = Callable[[Any], Reduction]
 
-# Not its files and memory views, which would come out as other types.
+# Not its files, which would come out as another type.
 _LEFT_TO_CLOUDPICKLE = {
     classmethod,
     staticmethod,
@@ -57,6 +59,31 @@ def _context_variable(variable: ContextVar[Any]) -> Reduction:
     return rebuild.context_variable, (variable.name, options, value())
 
 
+def _alias(alias: Any) -> Reduction:
+    """Its value may refer to the alias itself, or to what only type checkers know."""
+    values, box = [], list[Any]()
+    with suppress(NameError):
+        values.append(alias.__value__)
+    return (
+        rebuild.type_alias,
+        (alias.__name__, alias.__type_params__, box),
+        (box, values),
+        None,
+        None,
+        rebuild.fill_box,
+    )
+
+
+def _json_decoder(decoder: Any) -> Reduction:
+    names = ("object_hook", "parse_float", "parse_int", "parse_constant", "strict", "object_pairs_hook")
+    return rebuild.call, (json.JSONDecoder, (), {name: getattr(decoder, name) for name in names})
+
+
+def _memory_view(view: memoryview) -> Reduction:
+    held = view.tobytes() if view.readonly else bytearray(view)
+    return rebuild.memory_view, (held, view.format, view.shape)
+
+
 def _weak_table(table: Any) -> Reduction:
     return type(table), (), None, None, iter(list(table.items()))
 
@@ -66,6 +93,8 @@ _REDUCERS: dict[type, Reducer] = {
     type(threading.Lock()): lambda _: (threading.Lock, ()),
     type(threading.RLock()): lambda _: (threading.RLock, ()),
     threading.local: lambda local: (threading.local, (), dict(vars(local))),
+    memoryview: _memory_view,
+    json.JSONDecoder: _json_decoder,
     ContextVar: _context_variable,
     random.SystemRandom: lambda _: (random.SystemRandom, ()),
     functools.cached_property: lambda cached: (rebuild.cached_attribute, (cached.func, cached.attrname)),
@@ -85,4 +114,4 @@ _REDUCERS: dict[type, Reducer] = {
     ),
 }
 if sys.version_info >= (3, 12):
-    _REDUCERS[typing.TypeAliasType] = lambda alias: (typing.TypeAliasType, (alias.__name__, alias.__value__))
+    _REDUCERS[typing.TypeAliasType] = _alias

@@ -45,9 +45,9 @@ class Registry:
     """`ask` puts a question to the driver, which answers with a shipment or with why there is none."""
 
     def __init__(self, outlines: Iterable[ModuleOutline], ask: Callable[[Lookup], Shipped | str]) -> None:
-        self.modules: dict[str, ModuleType] = {
-            outline.name: CopiedModule(outline, self.fetch) for outline in outlines
-        }
+        self.modules: dict[str, ModuleType] = {}
+        for outline in outlines:
+            self.modules |= dict.fromkeys(outline.listed_as, CopiedModule(outline, self.fetch))
         self.objects: dict[str, Any] = {}  # by token
         self.tokens: dict[int, str] = {}  # by id
         self.values: dict[str, Any] = {}  # by shipment

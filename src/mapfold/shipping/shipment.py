@@ -24,6 +24,7 @@ class ModuleOutline(Struct, frozen=True):
     doc: str | None
     imported: bool  # it is no script
     variables: tuple[str, ...] = ()  # the names that the driver can be asked for
+    listed_as: tuple[str, ...] = ()  # its names in `sys.modules`
 
 
 class Payload(Struct, frozen=True):
@@ -37,7 +38,6 @@ class Original(Struct, frozen=True):
     """What the driver keeps of a shipment."""
 
     value: Any
-    what: str  # its name in messages
     payload: Payload
     objects: tuple[Any, ...]  # those that the payload names by token, which must outlive it
     has_data: bool  # it holds objects that another shipment might hold too
@@ -52,7 +52,7 @@ class Shipped(Struct, frozen=True):
     libraries: tuple[str, ...] = ()  # the installed packages that loading it imports
     mentions: frozenset[str] = frozenset()  # those of `bytecode.NOTABLE` that its code uses
     data_files: tuple[str, ...] = ()  # paths in its code or variables that a library may open without Python
-    parts: tuple[str, ...] = ()  # of a bundle: the ids of the shipments whose values it lists
+    parts: tuple[str | None, ...] = ()  # of a bundle: the shipment that each of its values stands for
     payload: Payload | None = None
     original: Original | None = None
 

@@ -1,22 +1,20 @@
-"""The driver's side: takes snapshots, joins those of a job, and answers what workers ask for later."""
+"""The driver's side: takes snapshots, and answers what workers ask for later."""
 
 import io
 import linecache
 import os
 import sys
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
 from hashlib import blake2b
+from types import FunctionType
 from typing import Any
 
-from msgspec import structs
-
 from mapfold.errors import UsageError
-from mapfold.shipping import bytecode, origins, tokens
+from mapfold.shipping import bytecode, origins
 from mapfold.shipping.fingerprints import digest_in_any_order, holds_a_set
 from mapfold.shipping.modules import NAMES, WHOLE
-from mapfold.shipping.packer import Packer
+from mapfold.shipping.packer import INTROSPECTION, Packer
 from mapfold.shipping.registry import known
 from mapfold.shipping.shipment import Lookup, Original, Payload, Shipped
 from mapfold.shipping.sources import Sources
@@ -24,19 +22,8 @@ from mapfold.shipping.values import ValuePacker
 from mapfold.shipping.variables import Global, refusal_of
 
 _LONGEST_TEXT = 1 << 18
-_READ_NATIVELY = (
-    ".arrow",
-    ".duckdb",
-    ".feather",
-    ".gguf",
-    ".h5",
-    ".hdf5",
-    ".mmdb",
-    ".onnx",
-    ".orc",
-    ".parquet",
-    ".safetensors",
-)
+_READ_NATIVELY: tuple[str, ...] = (".arrow", ".duckdb", ".feather", ".h5", ".hdf5", ".orc", ".parquet")
+_READ_NATIVELY += (".gguf", ".mmdb", ".onnx", ".safetensors")
 _TABLES = (".csv", ".json", ".jsonl", ".tsv")
 
 
@@ -52,12 +39,12 @@ def ship_records(records: object, what: str) -> Shipped:
 
 def _take(obj: object, what: str, make_packer: Callable[..., Packer]) -> Shipped:
     packer, pickled = _pack(obj, what, make_packer)
-    if "__subclasses__" in packer.names:
-        packer, pickled = _pack(obj, what, make_packer := partial(make_packer, subclasses=True))
+    if introspection := packer.names & INTROSPECTION:
+        packer, pickled = _pack(obj, what, make_packer := partial(make_packer, introspection=introspection))
     sources = Sources(packer.imported_later | set(filter(origins.is_imported_in_workers, packer.referred)))
     modules = tuple(sources.modules.values())
     contents = blake2b(pickled, digest_size=16)
-    if holds_a_set(pickled, [obj, *(binding.value for binding in packer.data)]):
+    if packer.has_derived or holds_a_set(pickled, [obj, *(binding.value for binding in packer.data)]):
         behaviour = blake2b(digest_in_any_order(obj, make_packer), digest_size=16)
     else:
         (behaviour := contents.copy()).update(repr(packer.essences).encode())
@@ -77,7 +64,7 @@ def _take(obj: object, what: str, make_packer: Callable[..., Packer]) -> Shipped
         tuple(sorted(packages)),
         bytecode.NOTABLE & names,
         _data_files(packer.texts, packages),
-        original=Original(obj, what, payload, tuple(packer.objects), _has_data(obj, packer)),
+        original=Original(obj, payload, tuple(packer.objects), _has_data(obj, packer)),
     )
 
 
@@ -89,7 +76,7 @@ def _data_files(texts: set[str], packages: set[str]) -> tuple[str, ...]:
 def _has_data(obj: object, packer: Packer) -> bool:
     made_of_data = (
         callable(obj)
-        and not hasattr(obj, "__code__")
+        and not isinstance(obj, FunctionType | type)
         and not origins.home_of(type(obj)).startswith("mapfold.")
     )
     return made_of_data or any(
@@ -128,34 +115,6 @@ def _texts(paths: set[str]) -> tuple[tuple[str, str], ...]:
         linecache.checkcache(path)
     texts = [(path, "".join(linecache.getlines(path))) for path in sorted(paths)]
     return tuple((path, text) for path, text in texts if 0 < len(text) <= _LONGEST_TEXT)
-
-
-def classes_in(shipments: Iterable[Shipped]) -> tuple[type, ...]:
-    """The user's classes that these carry, of which records may be instances."""
-    objects = (obj for shipped in shipments if shipped.original for obj in shipped.original.objects)
-    return tuple({id(obj): obj for obj in objects if isinstance(obj, type)}.values())
-
-
-def bundle(shipments: Sequence[Shipped]) -> tuple[Shipped, ...]:
-    """What workers load for a job.
-
-    Steps that hold data are copied again as one, so that they share in a worker what they share here. If the
-    program has changed something since it declared a step, each keeps its own snapshot: see `versions`.
-    """
-    tokens.forget_unused()
-    originals = {shipped.id: shipped.original for shipped in shipments if shipped.original}
-    sharing = {key: original for key, original in originals.items() if original.has_data}
-    if len(sharing) < 2 or not all(_is_unchanged(key, original) for key, original in sharing.items()):
-        return tuple(shipped.sealed() for shipped in shipments)
-    together = ship([original.value for original in sharing.values()], "the job")
-    others = [shipped.sealed() for shipped in shipments if shipped.id not in sharing]
-    return structs.replace(together.sealed(), name="the job's code", parts=tuple(sharing)), *others
-
-
-def _is_unchanged(shipment_id: str, original: Original) -> bool:
-    with suppress(UsageError):
-        return ship(original.value, original.what).id == shipment_id
-    return False
 
 
 def answer(lookup: Lookup) -> Shipped | str:

@@ -48,7 +48,7 @@ class ValuePacker(Packer):
     def _generator(self, generator: Any) -> Reduction:
         return NotImplemented
 
-    def _singular(self, pickles_itself: bool, obj: object) -> Reduction:
+    def _singular(self, pickling: instances.Pickling, obj: object) -> Reduction:
         if token := _token_of(obj):
             return _same_or_copy, (token, dump_value(obj, by_value=True))
         return instances.reduce_if_needed(obj)
@@ -57,7 +57,7 @@ class ValuePacker(Packer):
 class _StatePacker(ValuePacker):
     """For what one of the job's instances holds, which may lead back to it."""
 
-    def _singular(self, pickles_itself: bool, obj: object) -> Reduction:
+    def _singular(self, pickling: instances.Pickling, obj: object) -> Reduction:
         return instances.reduce_if_needed(obj)
 
 

@@ -120,6 +120,8 @@ class VariablePickler(BindingPickler):
             value = vars(builtins).get(name, int)
             if getattr(value, "__module__", None) in _HOMES_OF_BUILTINS or name.startswith("__"):
                 return
+        if type(value) is getattr(types, "LazyImportType", None):  # from Python 3.15
+            value = value.resolve()
         module = self._listed(namespace)
         self._bind_variable(
             self._namespace(namespace), name, value, paths, _variable_label(name, module), module
@@ -156,10 +158,17 @@ class VariablePickler(BindingPickler):
         """An import statement inside a function finds a module as the driver has it, like any global."""
         for name, taken in bytecode.imports(code, package):
             module = sys.modules.get(name)
+            if not isinstance(module, ModuleType | None) and not origins.is_library_class(type(module)):
+                if not origins.is_imported_in_workers(name):
+                    raise pickle.PicklingError(
+                        f"the module {name} has put an object in its place: import it at the top"
+                    )
+                module = None
             if module is None or self._by_name(name):
                 self.imported_later.update([name, *(f"{name}.{part}" for part in taken)])
-            elif not taken:
-                self._code_to_bind.append(module)
+            elif not taken:  # a task fetches any variable that it reaches in another way
+                for part in sorted(bytecode.names_in(code) & vars(module).keys()):
+                    self._bind_global(vars(module), part, [()])
             else:
                 for part in taken:
                     if part in vars(module):
@@ -167,14 +176,11 @@ class VariablePickler(BindingPickler):
                     else:
                         self.imported_later.add(f"{name}.{part}")
 
-    def _bind_annotated(self, cls: type, annotations: Iterable[Any]) -> None:
-        """Libraries look in a class's module for the class, and for the names in quoted annotations."""
-        namespace = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    def _bind_annotated(self, namespace: dict[str, Any], annotations: Iterable[Any]) -> None:
+        """The names in quoted annotations."""
         if not namespace or self._is_imported(namespace):
             return
         dotted = re.findall(r"[\w.]+", " ".join(_quoted_in(annotations)))
-        if origins.is_findable(cls):
-            dotted.append(cls.__name__)
         for name, *path in (text.split(".") for text in dotted):
             value = namespace.get(name)
             if callable(value) or isinstance(value, (*ATOMS[1:], ModuleType, types.UnionType)):
