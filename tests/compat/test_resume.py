@@ -66,6 +66,7 @@ MRJOB = {
     "module": ({"job.py": "import w" + JOB % "w.WORD", "w.py": "WORD = 'old'"}, ""),
     "module imported by the task": ({"job.py": JOB % "__import__('w').WORD", "w.py": "WORD = 'old'"}, ""),
     "side file": ({"job.py": JOB % "open(os.path.dirname(__file__) + '/a').read()", "a": "old"}, ""),
+    "file read at the top level": ({"job.py": "WORD = open('a').read()" + JOB % "WORD", "a": "old"}, ""),
     "shipped file": ({"job.py": JOB % "open('a').read()", "lib/a": "old"}, "--files lib/a"),
     "file argument": ({"job.py": JOB % "open(self.options.table).read()", "a": "old"}, "--table a"),
     "argument": ({"job.py": JOB % "self.options.word"}, "--word old"),

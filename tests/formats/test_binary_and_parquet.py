@@ -72,7 +72,9 @@ def test_nanosecond_times_are_plain_datetimes(tmp_path):
 
 @pytest.mark.parametrize("int96", [False, True])
 def test_nanoseconds_are_kept_and_change_no_other_value(tmp_path, int96):
-    nanoseconds = [1000, None, 1001, -1]
+    # Older Arrow writes an INT96 before 1970 with a negative time of day, which is refused on reading.
+    last = 1999 if int96 and int(pa.__version__.partition(".")[0]) < 27 else -1
+    nanoseconds = [1000, None, 1001, last]
     columns = {
         "at": pa.array(nanoseconds, pa.timestamp("ns")),
         "for": pa.array(nanoseconds, pa.duration("ns")),
@@ -80,7 +82,7 @@ def test_nanoseconds_are_kept_and_change_no_other_value(tmp_path, int96):
     pq.write_table(pa.table(columns), tmp_path / "a", use_deprecated_int96_timestamps=int96)
     assert repr([tuple(row.values()) for row in records(ParquetSource(tmp_path / "a"))]) == repr(
         [(datetime(1970, 1, 1, microsecond=1), timedelta(microseconds=1)), (None, None)]
-        + [(pd.Timestamp(n), pd.Timedelta(n)) for n in (1001, -1)]
+        + [(pd.Timestamp(n), pd.Timedelta(n)) for n in (1001, last)]
     )
 
 

@@ -125,6 +125,12 @@ _recorders: dict[registry.Registry | None, Recorder] = {}
 _changing = Lock()
 
 
+def depend_on_file(path: str) -> None:
+    """For a file that mapfold reads on behalf of the user's code."""
+    if recorder := _recorders.get(registry.current()):
+        recorder.add("file", path, state_of_file(path))
+
+
 def _on_open(recorder: Recorder, path: Any, mode: Any, flags: int) -> None:
     recorder.path("file", path, writing=bool(flags & _WRITES_ANEW))
 

@@ -103,11 +103,14 @@ def _fetch(missing: object, home: str) -> bool:
     """
     import shutil
 
+    from mapfold.backends.dependencies import depend_on_file
+
     if not isinstance(missing, str) or os.path.lexists(missing):
         return False
     path = os.path.relpath(missing)
     if path.startswith(os.pardir + os.sep) or not os.path.isfile(original := os.path.join(home, path)):
         return False
     os.makedirs(os.path.dirname(path) or os.curdir, exist_ok=True)
+    depend_on_file(original)
     shutil.copyfile(original, path)
     return os.path.exists(missing)
