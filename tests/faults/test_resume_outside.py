@@ -35,10 +35,10 @@ READERS = {
     "file-read-by-arrow": "import pyarrow.csv\n"
     "def f(n): return pyarrow.csv.read_csv('rate.csv').column_names",
     "folder": "import glob\ndef f(n): return glob.glob('marks/*')",
-    "folder-that-tasks-also-make": "def f(n): return os.makedirs('marks', exist_ok=True), os.listdir('marks')",
+    "folder-that-tasks-make": "def f(n): return os.makedirs('marks', exist_ok=True), os.listdir('marks')",
     "line-of-a-file": "import linecache\ndef f(n): return linecache.getline('rate', 1)",
     "variable-read-by-a-shell": "import subprocess\ndef f(n): return subprocess.getoutput('echo $RATE')",
-    "pydantic-model": f"import pydantic\nclass Row(pydantic.BaseModel): n: int = {FILE}\nf = lambda n: Row().n",
+    "pydantic": f"import pydantic\nclass Row(pydantic.BaseModel): n: int = {FILE}\nf = lambda n: Row().n",
     "attrs-class": f"import attrs\n@attrs.frozen\nclass Row: n: int = {FILE}\nf = lambda n: Row().n",
     "database": "import sqlite3\n"
     "def f(n): return sqlite3.connect('rate.db').execute('pragma user_version').fetchone()",
