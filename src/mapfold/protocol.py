@@ -86,7 +86,7 @@ class HotKey(Struct, frozen=True):
 class Dependency(Struct, frozen=True, array_like=True):
     """Something outside the job that user code read. If it changes, the task's output may too."""
 
-    kind: Literal["file", "folder", "variable", "global"]
+    kind: Literal["file", "folder", "entry", "variable", "global"]  # an entry was tested, and not read
     name: str
     state: str  # a digest of what it was then
 

@@ -34,6 +34,14 @@ READERS = {
     "def f(n): return subprocess.check_output('cat rate', shell=True)",
     "file-read-by-arrow": "import pyarrow.csv\n"
     "def f(n): return pyarrow.csv.read_csv('rate.csv').column_names",
+    "computed-name-read-by-arrow": "import pyarrow.csv\n"
+    "def f(n): return pyarrow.csv.read_csv('.'.join(['rate', 'csv'])).column_names",
+    "computed-name-read-by-polars": "import polars\n"
+    "def f(n): return polars.scan_csv('.'.join(['rate', 'csv'])).collect().columns",
+    "whether-a-file-exists": "def f(n): return os.path.exists('marks/3')",
+    "whether-a-path-is-a-file": "import pathlib\ndef f(n): return pathlib.Path('marks/3').is_file()",
+    "time-of-a-file": "def f(n): return os.path.getmtime('rate')",
+    "link": "def f(n): return os.readlink('latest')",
     "folder": "import glob\ndef f(n): return glob.glob('marks/*')",
     "folder-that-tasks-make": "def f(n): return os.makedirs('marks', exist_ok=True), os.listdir('marks')",
     "line-of-a-file": "import linecache\ndef f(n): return linecache.getline('rate', 1)",
@@ -63,6 +71,8 @@ class Program:
         for name in ("rate", "rate.csv", f"marks/{rate}"):
             (self.folder / name).write_text(f"{rate}\n")
         (self.folder / "rates.py").write_text(f"RATE = {rate}")
+        (self.folder / "latest").unlink(missing_ok=True)
+        (self.folder / "latest").symlink_to(f"marks/{rate}")
         database = sqlite3.connect(self.folder / "rate.db")
         database.execute(f"pragma user_version = {rate}")
         database.close()
@@ -92,7 +102,8 @@ def test_maps_are_reused_until_what_they_read_changes(reader, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "reader", ["file-kept-by-a-worker", "file-read-in-a-thread", "variable", "global-by-name"]
+    "reader",
+    ["file-kept-by-a-worker", "file-read-in-a-thread", "whether-a-file-exists", "variable", "global-by-name"],
 )
 def test_the_same_in_this_process(reader, tmp_path):
     program = Program(tmp_path, READERS[reader], workers=0)
@@ -106,6 +117,8 @@ def test_what_tasks_did_not_read_or_wrote_themselves_does_not_count(tmp_path):
     top = (
         "import tempfile\n"
         "def f(n):\n"
+        "    os.makedirs('side/output', exist_ok=True)\n"
+        "    assert os.path.isdir(os.path.realpath('marks'))\n"
         "    with tempfile.TemporaryDirectory() as folder:\n"
         "        open(f'{folder}/n', 'w').close()\n"
         "        return open(f'{folder}/n').read(), os.listdir(folder)"

@@ -3,24 +3,22 @@
 import os
 import re
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from collections.abc import Mapping
 from hashlib import blake2b
-from threading import Lock
 from types import FrameType
 from typing import Any, Literal
 
 from mapfold.backends.launcher import THREAD_LIMITS
 from mapfold.protocol import Dependency
-from mapfold.shipping import origins, registry
+from mapfold.shipping import origins
 
 ALL_VARIABLES = "="  # no variable can have this name: it stands for the list of them
 _NOT_DATA = re.compile(r"/proc/|/sys/|/dev/(?!shm/)")
-_WRITES_ANEW = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
 # mapfold's modules that call the user's functions, which may be a library's, such as `Path.read_text`.
 _CALL_THE_USER = ("mapfold.tasks.loops", "mapfold.shipping.per_worker", "mapfold.shipping.versions")
 _SHOW_SOURCE = ("inspect", "traceback", "warnings")  # a job does not depend on its own comments
+_HOOKS = "mapfold.backends.read_hooks"
+_PATH_MODULES = ("genericpath", "glob", "pathlib", "posixpath")
 
 
 def digest(value: object) -> str:
@@ -41,6 +39,15 @@ def state_of_folder(path: str) -> str:
         return digest(sorted(os.listdir(path)))
     except (OSError, ValueError):
         return "missing"
+
+
+def state_of_entry(path: str) -> str:
+    """What a test such as `exists` can tell. A folder's times change with all that is put in it."""
+    target = os.readlink(path) if os.path.islink(path) else ""
+    return digest((target, "folder" if os.path.isdir(path) else state_of_file(path)))
+
+
+STATE_OF_PATH = {"file": state_of_file, "folder": state_of_folder, "entry": state_of_entry}
 
 
 def state_of_variable(name: str, environment: Mapping[str, str]) -> str:
@@ -88,10 +95,10 @@ class Recorder:
             if kind == "folder":
                 return
             name = path = _source_of(path)
-        if os.path.relpath(path, self._folder) != os.path.normpath(name):  # else a rerun may start elsewhere
+        if os.path.isabs(name) or os.getcwd() != self._folder:  # else a rerun may start elsewhere
             name = path
         if (kind, name) not in self._seen and origins.is_users_file(os.path.dirname(path) + os.sep, ""):
-            self.add(kind, name, state_of_file(path) if kind == "file" else state_of_folder(path))
+            self.add(kind, name, STATE_OF_PATH[kind](path))
 
 
 def _source_of(path: str) -> str:
@@ -103,9 +110,7 @@ def _source_of(path: str) -> str:
 def _asker() -> Literal["user", "mapfold", "import", "library"]:
     """On whose behalf this thread is reading. It is "library" in a thread that a library has started."""
     frame: FrameType | None = sys._getframe(2)
-    while (
-        frame and frame.f_globals is globals() and frame.f_code.co_name not in ("state_of_folder", "__init__")
-    ):
+    while frame and frame.f_globals.get("__name__") == _HOOKS:
         frame = frame.f_back
     while frame:
         module, path = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
@@ -121,92 +126,13 @@ def _asker() -> Literal["user", "mapfold", "import", "library"]:
     return "library"
 
 
-_recorders: dict[registry.Registry | None, Recorder] = {}
-_changing = Lock()
-
-
-def depend_on_file(path: str) -> None:
-    """For a file that mapfold reads on behalf of the user's code."""
-    if recorder := _recorders.get(registry.current()):
-        recorder.add("file", path, state_of_file(path))
-
-
-def _on_open(recorder: Recorder, path: Any, mode: Any, flags: int) -> None:
-    recorder.path("file", path, writing=bool(flags & _WRITES_ANEW))
-
-
-def _on_program(recorder: Recorder, executable: Any, arguments: Any, folder: Any, *_: Any) -> None:
-    """What a child process reads cannot be seen, apart from the files and variables on its command line."""
-    words = [arguments] if isinstance(arguments, str | bytes | os.PathLike) else arguments
-    command = " ".join(map(os.fsdecode, words))
-    for name in re.findall(r"\$\{?(\w+)", command):
-        recorder.variable(name, os.environ.get(name))
-    for word in command.split():
-        if os.path.isfile(path := os.path.join(os.fsdecode(folder or ""), word)):
-            recorder.path("file", path)
-
-
-def _on_database(recorder: Recorder, path: Any) -> None:
-    name = os.fsdecode(path).removeprefix("file:").partition("?")[0]
-    for file in (name, f"{name}-wal") if name else ():
-        recorder.path("file", file)
-
-
-_HANDLERS: dict[str, Any] = {
-    "open": _on_open,
-    "os.listdir": lambda recorder, path: recorder.path("folder", path or os.curdir),
-    "os.scandir": lambda recorder, path: recorder.path("folder", path or os.curdir),
-    "os.mkdir": lambda recorder, path, *_: (
-        os.path.exists(path) or recorder.path("folder", path, writing=True)
-    ),
-    "sqlite3.connect": _on_database,
-    "subprocess.Popen": _on_program,
-    "os.system": lambda recorder, command: _on_program(recorder, None, command, None),
-}
-
-
-def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _HANDLERS and (recorder := _recorders.get(registry.current())):
-        _HANDLERS[event](recorder, *arguments)
-
-
-_Environment: Any = type(os.environ)
-
-
-class _WatchedEnvironment(_Environment):  # type: ignore[misc]
-    """Reading a variable raises no audit event, but every way to do so in Python comes through here."""
-
-    def __getitem__(self, name: str) -> Any:
-        value = None
-        try:
-            return (value := super().__getitem__(name))
-        finally:
-            if recorder := _recorders.get(registry.current()):
-                recorder.variable(name, value)
-
-    def __iter__(self) -> Any:
-        if recorder := _recorders.get(registry.current()):
-            recorder.variable(ALL_VARIABLES)
-        return super().__iter__()
-
-
-@cache
-def _listen() -> None:
-    """An audit hook cannot be removed."""
-    sys.addaudithook(_audit)
-
-
-@contextmanager
-def recording(job: registry.Registry, recorder: Recorder) -> Iterator[None]:
-    with _changing:
-        _listen()
-        _recorders[job] = recorder
-        if type(os.environ) is _Environment:
-            os.environ.__class__ = _WatchedEnvironment
-    try:
-        yield
-    finally:
-        with _changing:
-            del _recorders[job]
-            if not _recorders and type(os.environ) is _WatchedEnvironment:
-                os.environ.__class__ = _Environment
+def is_asked_directly(frame: FrameType | None) -> bool:
+    """Whether the user's own code is testing a path. Libraries test many, for reasons of their own."""
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _PATH_MODULES:
+        frame = frame.f_back
+    if not frame:
+        return False
+    module, path = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
+    return module in _CALL_THE_USER or (
+        not path.startswith("<frozen") and origins.is_users_file(path, module)
+    )

@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 
 from msgspec import structs
 
-from mapfold.backends import dependencies, library_settings
+from mapfold.backends import dependencies, library_settings, read_hooks
 from mapfold.plan import JobSpec, TaskSpec
 from mapfold.protocol import InputLost, Raised, Succeeded
 from mapfold.shipping import generators, load
@@ -32,7 +32,7 @@ class JobRunner:
 
     @contextmanager
     def recording(self) -> Iterator[None]:
-        with dependencies.recording(self.registry, self._recorder):
+        with read_hooks.recording(self.registry, self._recorder):
             yield
         # `Optional[Row]` and the like are cached, and would keep the job's classes and their data.
         for clear in getattr(typing, "_cleanups", ()):

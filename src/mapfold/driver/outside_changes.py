@@ -26,10 +26,8 @@ def first_change(recorded: Sequence[Dependency], in_process: bool) -> tuple[int,
 
 def _now(dependency: Dependency, environment: Mapping[str, str]) -> tuple[str, str]:
     name = dependency.name
-    if dependency.kind == "file":
-        return dependencies.state_of_file(name), f"the file {name}"
-    if dependency.kind == "folder":
-        return dependencies.state_of_folder(name), f"the folder {name}"
+    if state_of := dependencies.STATE_OF_PATH.get(dependency.kind):
+        return state_of(name), f"the folder {name}" if dependency.kind == "folder" else f"the file {name}"
     if dependency.kind == "variable":
         label = (
             "the environment" if name == dependencies.ALL_VARIABLES else f"the environment variable {name}"

@@ -103,7 +103,7 @@ def _fetch(missing: object, home: str) -> bool:
     """
     import shutil
 
-    from mapfold.backends.dependencies import depend_on_file
+    from mapfold.backends.read_hooks import depend_on_file
 
     if not isinstance(missing, str) or os.path.lexists(missing):
         return False
