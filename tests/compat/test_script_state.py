@@ -52,6 +52,8 @@ CASES = [
     ("pass", "5 * (LISTS[0] is WORDS)"),
     ("WORDS.difference_update('abc')", "len(WORDS)"),
     ("TABLE['a'] = 5", "TABLE.get('a')"),
+    ("TABLE['a'] = 1; Job.table = TABLE", "TABLE.update(a=5) or self.table['a']"),
+    ("Job.factor = MISSING", "5 * (self.factor is MISSING)"),
     ("MODEL.weight = 5", "MODEL.weight"),
     ("config.SIZE = 5", "config.SIZE"),
     ("config.SIZE = 5", "config.size()"),

@@ -37,6 +37,7 @@ def capture(job_class: type, users_modules: Collection[str]) -> tuple[Variable, 
     variables: dict[tuple[str, str, str], Variable] = {}
     reached: list[Any] = [job_class]
     seen: set[int] = set()
+    identities: dict[int, int] = {}
     for code in reached:
         if id(code) in seen or code.__module__ not in modules:
             continue
@@ -45,14 +46,17 @@ def capture(job_class: type, users_modules: Collection[str]) -> tuple[Variable, 
         for module, owner, name, value in _variables_of(code, modules):
             if (module, owner, name) not in variables:
                 pickled, obstacle = _pickled(value, reached)
+                identity = identities.setdefault(id(value), len(variables))
                 variables[module, owner, name] = Variable(
-                    module, owner, name, b"" if obstacle else pickled, _digest(value), obstacle
+                    module, owner, name, b"" if obstacle else pickled, _digest(value), obstacle, identity
                 )
     return tuple(variables[place] for place in sorted(variables))
 
 
 def restore(variables: tuple[Variable, ...]) -> None:
     """In a task, once the script's top level has run."""
+    objects: dict[int, Any] = {}
+    differing = []
     for variable in variables:
         try:
             owner = _find(variable.module, variable.owner)
@@ -60,10 +64,17 @@ def restore(variables: tuple[Variable, ...]) -> None:
             continue
         value = inspect.getattr_static(owner, variable.name, _ABSENT)
         if value is not _ABSENT and _is_as_in_the_driver(value, variable):
+            objects.setdefault(variable.identity, value)
+        else:
+            differing.append((owner, variable, value))
+    for owner, variable, value in differing:
+        if variable.identity in objects:
+            setattr(owner, variable.name, objects[variable.identity])
             continue
         if not (obstacle := variable.obstacle):
             try:
-                setattr(owner, variable.name, pickle.loads(variable.pickled))
+                objects[variable.identity] = pickle.loads(variable.pickled)
+                setattr(owner, variable.name, objects[variable.identity])
             except Exception as error:
                 obstacle = str(error)
         if obstacle and value is not _ABSENT:  # with no value, a task that uses it fails by itself
