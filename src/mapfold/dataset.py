@@ -2,12 +2,12 @@
 
 import weakref
 from collections import Counter
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from inspect import CO_VARARGS, isasyncgenfunction, iscoroutinefunction, isfunction, isgeneratorfunction
 from itertools import chain, islice
 from typing import IO, Any
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from mapfold import plan
 from mapfold.driver.job import Finished, Target, run_job
@@ -64,11 +64,6 @@ def _check(function: Any, what: str, *parameters: str) -> None:
         )
 
 
-def _shipped(function: Any, what: str, *parameters: str) -> Shipped:
-    _check(function, what, *parameters)
-    return ship(function, what)
-
-
 def _is_fold(function: Any) -> bool:
     return isinstance(function, Fold) or any(function is fold for fold in _BUILT_IN_FOLDS)
 
@@ -80,10 +75,11 @@ class Dataset:
     A step copies its function, and all that the function refers to, when it is declared.
     """
 
-    __slots__ = ("_node",)
+    __slots__ = ("_classes", "_node")
 
-    def __init__(self, node: plan.Node) -> None:
+    def __init__(self, node: plan.Node, classes: Iterable[type] = ()) -> None:
         self._node = node
+        self._classes = tuple({id(cls): cls for cls in classes}.values())  # the user's, of its records
 
     def __iter__(self) -> Iterator[Any]:
         raise UsageError("a Dataset is lazy: loop over its .stream(), or call .collect()")
@@ -91,9 +87,17 @@ class Dataset:
     def __reduce__(self) -> Any:
         raise TypeError("a Dataset cannot be used inside a job: collect() it first, or join it with mf.union")
 
+    def _ship(self, function: Any, what: str, *parameters: str) -> Shipped:
+        _check(function, what, *parameters)
+        return ship(function, what, self._classes)
+
+    def _then(self, node: plan.Node, *functions: object) -> "Dataset":
+        shipments = (function for function in functions if isinstance(function, Shipped))
+        return Dataset(node, self._classes + classes_in(shipments))
+
     def _apply(self, kind: Any, function: Any, parameter: str = "record") -> "Dataset":
-        shipped = _shipped(function, f"the function given to {kind}", parameter)
-        return Dataset(plan.Apply(self._node, plan.Transform(kind, shipped)))
+        shipped = self._ship(function, f"the function given to {kind}", parameter)
+        return self._then(plan.Apply(self._node, plan.Transform(kind, shipped)), shipped)
 
     def flat_map(self, fn: Callable[[Any], Any]) -> "Dataset":
         """MapReduce's map: `fn(record)` yields zero or more records."""
@@ -113,7 +117,7 @@ class Dataset:
 
     def batch(self, n: int) -> "Dataset":
         """Lists of up to `n` consecutive records of one task."""
-        return Dataset(
+        return self._then(
             plan.Apply(self._node, plan.Transform("batch", size=whole_number("batch's n", n, least=1)))
         )
 
@@ -145,9 +149,9 @@ class Dataset:
                 "sort_values excludes a combiner, which would see the values before they are sorted"
             )
         action = plan.Reduce(
-            _shipped(fn, "the reducer", "key", "values"),
-            None if combiner is None else _shipped(combiner, "the combiner", "key", "values"),
-            sort_values if isinstance(sort_values, bool) else _shipped(sort_values, "sort_values", "value"),
+            self._ship(fn, "the reducer", "key", "values"),
+            None if combiner is None else self._ship(combiner, "the combiner", "key", "values"),
+            sort_values if isinstance(sort_values, bool) else self._ship(sort_values, "sort_values", "value"),
         )
         return self._shuffle(action, reducers, partitioner, ordered)
 
@@ -165,7 +169,7 @@ class Dataset:
                 f"aggregate takes sum, min, max, len or an mf.Fold, not {fold!r}: for any other "
                 "function, use `reduce`"
             )
-        name: Any = ship(fold, "the Fold") if isinstance(fold, Fold) else fold.__name__
+        name: Any = ship(fold, "the Fold", self._classes) if isinstance(fold, Fold) else fold.__name__
         return self._shuffle(plan.Aggregate(name), reducers, partitioner, ordered)
 
     def sort(
@@ -173,7 +177,7 @@ class Dataset:
     ) -> "Dataset":
         """A stable total sort, by the record or by `key(record)`."""
         action = plan.Sort(
-            None if key is None else _shipped(key, "the sort key", "record"), switch("reverse", reverse)
+            None if key is None else self._ship(key, "the sort key", "record"), switch("reverse", reverse)
         )
         return self._shuffle(action, reducers, None, True)
 
@@ -184,8 +188,11 @@ class Dataset:
             raise UsageError(f"reducers can be at most {MOST_REDUCERS:,}, not {reducers:,}")
         if switch("ordered", ordered) and partitioner is not None:
             raise UsageError("ordered=True chooses each key's part itself, so it excludes a partitioner")
-        shipped = None if partitioner is None else _shipped(partitioner, "the partitioner", "key", "reducers")
-        return Dataset(plan.Shuffle(self._node, plan.Exchange(action, reducers, shipped, ordered)))
+        shipped = (
+            None if partitioner is None else self._ship(partitioner, "the partitioner", "key", "reducers")
+        )
+        exchange = plan.Exchange(action, reducers, shipped, ordered)
+        return self._then(plan.Shuffle(self._node, exchange), *structs.astuple(action))
 
     def write(
         self,
@@ -251,7 +258,8 @@ class Materialized(Dataset):
 
     def __init__(self, finished: Finished) -> None:
         keeper, records = _Keeper(finished), sum(output.records for output in finished.outputs)
-        super().__init__(plan.Stored(keeper.runs, records, classes_in(finished.shipments), keeper))
+        classes = classes_in(finished.shipments)
+        super().__init__(plan.Stored(keeper.runs, records, classes, keeper), classes)
         self.counters: Counter[str] = finished.result.counters
         self.steps: tuple[Step, ...] = finished.result.steps
 
@@ -277,4 +285,5 @@ def union(*datasets: Dataset) -> Dataset:
         raise UsageError(
             "union takes one or more datasets, each as an argument of its own: union(a, b) or union(*many)"
         )
-    return Dataset(plan.Union(tuple(dataset._node for dataset in datasets)))
+    classes = chain.from_iterable(dataset._classes for dataset in datasets)
+    return Dataset(plan.Union(tuple(dataset._node for dataset in datasets)), classes)

@@ -4,6 +4,7 @@ Large files are cut and small ones packed; `split=False` gives each file a task 
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import filterfalse
 from typing import Any
 
 from mapfold.dataset import Dataset
@@ -11,6 +12,7 @@ from mapfold.errors import UsageError
 from mapfold.formats.base import Source
 from mapfold.formats.paths import PathLike
 from mapfold.plan import Read
+from mapfold.shipping.origins import is_library_class
 
 Paths = PathLike | Iterable[PathLike]
 
@@ -81,7 +83,9 @@ def items(iterable: Iterable[Any]) -> Dataset:
     """The items of a list, a range or any other iterable, each as it is when the iterable gives it, now."""
     from mapfold.formats.items import Items
 
-    return Dataset(Read(Items(iterable)))
+    source = Items(iterable)
+    bases = (base for cls in source.classes.values() for base in cls.__mro__)
+    return Dataset(Read(source), filterfalse(is_library_class, bases))
 
 
 def read(source: Source) -> Dataset:

@@ -5,6 +5,7 @@ import csv
 import decimal
 import logging
 import os
+import pickle
 import random
 import subprocess
 import sys
@@ -102,6 +103,27 @@ def test_handlers_get_a_record_s_parts_as_they_were_logged(settings, caplog):
     refused, retry, failed = [record for record in caplog.records if record.name == "root"]
     assert (refused.args, retry.msg) == ({"password": "x"}, {"event": "retry"})
     assert (failed.exc_info[0], "cut off" in str(failed.error)) == (KeyError, True)
+
+
+def test_an_argument_that_cannot_be_copied_is_logged_as_it_prints(caplog):
+    in_worker(lambda: logging.warning("%r", (n for n in "ab")))
+    assert caplog.messages[0].startswith("<generator object")
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_watched_functions_work_as_the_plain_ones(workers, tmp_path, monkeypatch):
+    def use(_):
+        os.mkdir("gone")
+        os.chdir("gone")
+        os.rmdir("../gone")
+        found = os.access("plum", os.F_OK), pickle.loads(pickle.dumps(os.stat)) is os.stat
+        os.chdir(tmp_path)
+        return *found, os.stat in os.supports_dir_fd
+
+    monkeypatch.chdir(tmp_path)
+    plain = os.stat
+    assert mf.items([0]).map(use).collect(workers=workers) == [(False, True, True)]
+    assert os.stat is plain
 
 
 def test_what_setup_did_does_not_reach_the_next_job():

@@ -54,6 +54,8 @@ CASES = [
     ("TABLE['a'] = 5", "TABLE.get('a')"),
     ("TABLE['a'] = 1; Job.table = TABLE", "TABLE.update(a=5) or self.table['a']"),
     ("Job.factor = MISSING", "5 * (self.factor is MISSING)"),
+    ("TABLE[MISSING] = 5", "TABLE.get(MISSING)"),
+    ("WORDS.difference_update('abc')", "len(WORDS) * (LISTS[0] is WORDS)"),
     ("MODEL.weight = 5", "MODEL.weight"),
     ("config.SIZE = 5", "config.SIZE"),
     ("config.SIZE = 5", "config.size()"),

@@ -41,6 +41,12 @@ READERS = {
     "whether-a-file-exists": "def f(n): return os.path.exists('marks/3')",
     "whether-a-path-is-a-file": "import pathlib\ndef f(n): return pathlib.Path('marks/3').is_file()",
     "time-of-a-file": "def f(n): return os.path.getmtime('rate')",
+    "time-by-an-imported-name": "from os import stat\ndef f(n): return stat('rate').st_mtime_ns",
+    "time-of-an-entry": "def f(n): return [entry.stat().st_mtime_ns for entry in os.scandir('tables')]",
+    "glob-of-one-name": "import pathlib\ndef f(n): return list(pathlib.Path('marks').glob('3'))",
+    "folder-read-by-arrow": "import pyarrow.dataset as d\n"
+    "def f(n): return d.dataset('tables', format='csv').schema.names",
+    "glob-read-by-polars": "import polars\ndef f(n): return polars.scan_csv('tab*/*').collect().columns",
     "link": "def f(n): return os.readlink('latest')",
     "folder": "import glob\ndef f(n): return glob.glob('marks/*')",
     "folder-that-tasks-make": "def f(n): return os.makedirs('marks', exist_ok=True), os.listdir('marks')",
@@ -65,10 +71,11 @@ class Program:
         self.folder, self.workers, self.rate = folder, workers, None
         (folder / "program.py").write_text(PROGRAM.format(top=top))
         (folder / "marks").mkdir()
+        (folder / "tables").mkdir()
 
     def set_rate(self, rate):
         self.rate = str(rate)
-        for name in ("rate", "rate.csv", f"marks/{rate}"):
+        for name in ("rate", "rate.csv", "tables/rate", f"marks/{rate}"):
             (self.folder / name).write_text(f"{rate}\n")
         (self.folder / "rates.py").write_text(f"RATE = {rate}")
         (self.folder / "latest").unlink(missing_ok=True)

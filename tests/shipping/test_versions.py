@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import gc
+import sys
 import typing
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -56,12 +57,93 @@ class Order:
     def total(self):
         return self.count * RATE
 
+    def scaled(self):
+        return Order(self.total())
+
 
 def test_a_record_s_method_sees_what_the_step_that_calls_it_saw(workers, set_rate):
     orders = mf.items([1, 2]).map(Order)
     for rate in (10, 100):
         set_rate(rate)
         assert orders.map(lambda order: order.total()).collect(workers=workers) == [rate, 2 * rate]
+
+
+@pytest.mark.parametrize(
+    "orders",
+    [
+        lambda: mf.items([1]).map(Order),
+        lambda: mf.items([Order(1)]),
+        lambda: mf.items(map(Order, [1])),
+        lambda: mf.union(
+            mf.items([(0, 1)]).reduce(lambda _, counts: map(Order, counts)).materialize(workers=0)
+        ),
+    ],
+    ids=["map", "list", "iterator", "materialized"],
+)
+def test_so_it_does_when_the_steps_are_declared_in_a_loop(orders, workers, set_rate):
+    orders = orders()
+    for rate in (10, 100):
+        set_rate(rate)
+        orders = orders.map(lambda order: order.scaled())
+    assert [order.count for order in orders.collect(workers=workers)] == [1000]
+
+
+def times_rate(n):
+    return n * RATE
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda: functools.partial(times_rate),
+        lambda: lambda n, step=times_rate: step(n),
+        lambda: lambda n, table={"rate": [times_rate]}: table["rate"][0](n),
+    ],
+    ids=["partial", "default", "table"],
+)
+def test_a_step_s_function_that_another_step_holds(wrap, workers, set_rate):
+    numbers = mf.items([1])
+    for rate, make in (7, wrap), (10, lambda: times_rate), (100, wrap):
+        set_rate(rate)
+        numbers = numbers.map(make())
+    assert numbers.collect(workers=workers) == [7000]
+
+
+def count_from_rate(n):
+    import pandas
+
+    return len(pandas.DataFrame({"x": range(n)}).query("x >= @RATE"))
+
+
+def test_a_helper_s_query_names_the_step_s_variable(workers, set_rate):
+    numbers = mf.items([100])
+    for rate in (1, 10):
+        set_rate(rate)
+        numbers = numbers.map(lambda n: count_from_rate(n))
+    assert numbers.collect(workers=workers) == [89]
+
+
+OFFSET = 0
+
+
+def set_offset(n):
+    global OFFSET
+    OFFSET = 5
+    return n
+
+
+def set_offset_in_the_module(n):
+    sys.modules[__name__].OFFSET = 5
+    return n
+
+
+@pytest.mark.parametrize("first", [set_offset, set_offset_in_the_module])
+def test_steps_that_differ_see_what_an_earlier_one_assigns(first, workers, set_rate):
+    numbers = mf.items([1]).map(first)
+    for rate in (10, 100):
+        set_rate(rate)
+        numbers = numbers.map(lambda n: n * RATE + OFFSET)
+    assert numbers.collect(workers=workers) == [1505]
 
 
 @pytest.mark.parametrize("through", [lambda n: n * RATE, lambda n: scaled(n)], ids=["itself", "a-helper"])

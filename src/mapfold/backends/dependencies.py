@@ -15,7 +15,8 @@ from mapfold.shipping import origins
 ALL_VARIABLES = "="  # no variable can have this name: it stands for the list of them
 _NOT_DATA = re.compile(r"/proc/|/sys/|/dev/(?!shm/)")
 # mapfold's modules that call the user's functions, which may be a library's, such as `Path.read_text`.
-_CALL_THE_USER = ("mapfold.tasks.loops", "mapfold.shipping.per_worker", "mapfold.shipping.versions")
+_CALL_THE_USER = {"mapfold.tasks.loops", "mapfold.shuffle.values"}
+_CALL_THE_USER |= {"mapfold.shipping.per_worker", "mapfold.shipping.versions"}
 _SHOW_SOURCE = ("inspect", "traceback", "warnings")  # a job does not depend on its own comments
 _HOOKS = "mapfold.backends.read_hooks"
 _PATH_MODULES = ("genericpath", "glob", "pathlib", "posixpath")
@@ -86,7 +87,10 @@ class Recorder:
         if not isinstance(given, str | bytes | os.PathLike) or (asker := _asker()) == "mapfold":
             return
         name = os.fsdecode(given)
-        path = os.path.abspath(name)
+        try:
+            path = os.path.abspath(name)
+        except OSError:  # the working folder has been deleted
+            return
         if writing:
             self._written.add(path)
         if path in self._written or path.startswith(self._scratch) or _NOT_DATA.match(path):
@@ -130,8 +134,10 @@ def is_asked_directly(frame: FrameType | None) -> bool:
     """Whether the user's own code is testing a path. Libraries test many, for reasons of their own."""
     while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _PATH_MODULES:
         frame = frame.f_back
-    if not frame:
-        return False
+    return bool(frame and is_users_frame(frame))
+
+
+def is_users_frame(frame: FrameType) -> bool:
     module, path = str(frame.f_globals.get("__name__")), frame.f_code.co_filename
     return module in _CALL_THE_USER or (
         not path.startswith("<frozen") and origins.is_users_file(path, module)

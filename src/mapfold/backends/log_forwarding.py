@@ -51,7 +51,19 @@ class _Copy(NamedTuple):
     """Any value may be logged. Only the driver loads it, and takes its text if it does not travel."""
 
     pickled: bytes
-    text: str
+    as_str: str
+    as_repr: str
+
+
+class _StandIn:
+    def __init__(self, copy: _Copy) -> None:
+        self._copy = copy
+
+    def __str__(self) -> str:
+        return self._copy.as_str
+
+    def __repr__(self) -> str:
+        return self._copy.as_repr
 
 
 def _packed(value: Any) -> Any:
@@ -62,16 +74,17 @@ def _packed(value: Any) -> Any:
         return tuple(map(_packed, value))
     if type(value) is dict and all(type(key) is str for key in value):
         return {key: _packed(part) for key, part in value.items()}
+    pickled = b""
     with suppress(Exception):
-        return _Copy(dump_value(value), str(value))
-    return str(value)
+        pickled = dump_value(value)
+    return _Copy(pickled, str(value), repr(value))
 
 
 def _unpacked(value: Any) -> Any:
     if type(value) is _Copy:
         with suppress(Exception):
             return pickle.loads(value.pickled)
-        return value.text
+        return _StandIn(value)
     if type(value) is tuple:
         return tuple(map(_unpacked, value))
     return {key: _unpacked(part) for key, part in value.items()} if type(value) is dict else value

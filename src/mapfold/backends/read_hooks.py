@@ -1,15 +1,23 @@
 """Sees what user code reads from outside the job, and tells the job's `Recorder`."""
 
+import glob
 import os
+import posix
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, wraps
 from threading import Lock
 from typing import Any
 
-from mapfold.backends.dependencies import ALL_VARIABLES, Recorder, is_asked_directly, state_of_file
+from mapfold.backends.dependencies import (
+    ALL_VARIABLES,
+    Recorder,
+    is_asked_directly,
+    is_users_frame,
+    state_of_file,
+)
 from mapfold.shipping import registry
 
 _WRITES_ANEW = os.O_WRONLY | os.O_TRUNC | os.O_EXCL
@@ -44,10 +52,20 @@ def _on_database(recorder: Recorder, path: Any) -> None:
         recorder.path("file", file)
 
 
+def _on_scan(recorder: Recorder, path: Any) -> None:
+    """An entry's `stat` cannot be watched, so code that gets the entries is taken to have used it."""
+    recorder.path("folder", path := path or os.curdir)
+    if not isinstance(path, int) and is_users_frame(sys._getframe(2)):
+        with suppress(OSError):
+            for name in os.listdir(path):
+                recorder.path("entry", os.path.join(path, name))
+
+
 _HANDLERS: dict[str, Any] = {
     "open": _on_open,
     "os.listdir": lambda recorder, path: recorder.path("folder", path or os.curdir),
-    "os.scandir": lambda recorder, path: recorder.path("folder", path or os.curdir),
+    "os.scandir": _on_scan,
+    "pathlib.Path.glob": lambda recorder, path, pattern: recorder.path("entry", os.path.join(path, pattern)),
     "os.mkdir": lambda recorder, path, *_: (
         os.path.exists(path) or recorder.path("folder", path, writing=True)
     ),
@@ -76,14 +94,29 @@ def _watched_test(function: Any) -> Callable[..., Any]:
     return watched
 
 
+def _covered_by(pattern: str) -> list[str]:
+    """All that is in a folder or matches a pattern, and the folders where a new file would match."""
+    if os.path.isdir(pattern):
+        pattern = os.path.join(glob.escape(pattern), "**")
+    found = []
+    while re.search(r"[*?[]", pattern):
+        found += glob.glob(pattern, recursive=True)
+        pattern = os.path.dirname(pattern)
+    return [*found, pattern or os.curdir] if found else []
+
+
 def _watched_expansion(expanduser: Any) -> Callable[..., Any]:
     """Arrow and Polars open files in compiled code, but first pass each path through here."""
 
     @wraps(expanduser)
     def watched(path: Any) -> Any:
         expanded = expanduser(path)
-        if (recorder := _recorders.get(registry.current())) and os.path.isfile(expanded):
-            recorder.path("file", expanded)
+        if recorder := _recorders.get(registry.current()):
+            if os.path.isfile(expanded):
+                recorder.path("file", expanded)
+            elif str(sys._getframe(1).f_globals.get("__name__")).startswith(("polars.", "pyarrow.")):
+                for found in _covered_by(os.fsdecode(expanded)):
+                    recorder.path("folder" if os.path.isdir(found) else "file", found)
         return expanded
 
     return watched
@@ -92,11 +125,11 @@ def _watched_expansion(expanduser: Any) -> Callable[..., Any]:
 @cache
 def _replacements() -> list[tuple[Any, str, Any, Any]]:
     """Functions that raise no audit event: each with its module, name and watched form."""
-    watchers = [(os, name, _watched_test) for name in ("access", "lstat", "readlink", "stat")]
-    return [
-        (module, name, getattr(module, name), watch(getattr(module, name)))
-        for module, name, watch in [*watchers, (os.path, "expanduser", _watched_expansion)]
-    ]
+    found = [(os.path, "expanduser", os.path.expanduser, _watched_expansion(os.path.expanduser))]
+    for name in ("access", "lstat", "readlink", "stat"):
+        watched = _watched_test(plain := getattr(posix, name))
+        found += [(module, name, plain, watched) for module in (os, posix)]  # pickle looks in `posix`
+    return found
 
 
 _Environment: Any = type(os.environ)

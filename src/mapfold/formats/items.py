@@ -74,13 +74,14 @@ class Items(Source):
             iterator = iter(iterable)
         except TypeError:
             raise UsageError(f"items needs a list or another iterable, not {iterable!r:.80}") from None
+        self.classes: dict[int, type] = {}  # of the items and their parts, by id
         self._items: Callable[[], Sequence[Any]]
         if isinstance(iterable, range):
             self._items = partial(range, iterable.start, iterable.stop, iterable.step)
         elif type(iterable) in _HELD_AT_ONCE:
-            self._items = snapshot_of_list(list(iterable))
+            self._items = snapshot_of_list(list(iterable), self.classes)
         else:
-            self._items = snapshot_of_iterator(iterator)
+            self._items = snapshot_of_iterator(iterator, self.classes)
 
     def survey(self) -> "Items":
         surveyed, items = copy(self), self._items()

@@ -2,6 +2,7 @@
 
 What could change is pickled at once, and compared when a job starts. Only what has changed by then is
 replaced by its earlier copy, so everything else stays the very same object. A flat dict is simply copied.
+Both ways to take a snapshot add the items' classes to `classes`.
 """
 
 import io
@@ -107,7 +108,13 @@ def _are_flat(rows: Iterable[Iterable[Any]]) -> bool:
     return _UNCHANGING.issuperset(map(type, chain.from_iterable(rows)))
 
 
-def snapshot_of_list(items: list[Any]) -> Callable[[], list[Any]]:
+def _add_classes(classes: dict[int, type], snapshot: _Snapshot) -> None:
+    for obj in snapshot.kept:
+        cls = obj if isinstance(obj, type) else type(obj)
+        classes[id(cls)] = cls
+
+
+def snapshot_of_list(items: list[Any], classes: dict[int, type]) -> Callable[[], list[Any]]:
     """The result gives the items as they are now. Instances that compare by identity stay themselves."""
     kinds = set(map(type, items))
     if kinds <= _UNCHANGING or (kinds == {tuple} and _are_flat(items)):
@@ -115,10 +122,11 @@ def snapshot_of_list(items: list[Any]) -> Callable[[], list[Any]]:
     if kinds == {dict} and _are_flat(map(dict.values, items)):
         copies = list(map(dict.copy, items))
         return lambda: copies
-    return _Snapshot(items, {}, keeps_instances=True).as_it_was
+    _add_classes(classes, snapshot := _Snapshot(items, {}, keeps_instances=True))
+    return snapshot.as_it_was
 
 
-def snapshot_of_iterator(iterator: Iterator[Any]) -> Callable[[], list[Any]]:
+def snapshot_of_iterator(iterator: Iterator[Any], classes: dict[int, type]) -> Callable[[], list[Any]]:
     """The result gives each item as it was when yielded, even where one object is changed and reused."""
     items: list[Any] = []
     with_snapshots: list[int] = []
@@ -130,7 +138,7 @@ def snapshot_of_iterator(iterator: Iterator[Any]) -> Callable[[], list[Any]]:
             return value
         if type(value) in (tuple, list) and len(value) < _SHORT and _UNCHANGING.issuperset(map(type, value)):
             return value[:]
-        snapshot = _Snapshot(value, seen)
+        _add_classes(classes, snapshot := _Snapshot(value, seen))
         if sum(map(len, snapshot.pickled)) < _LARGE:
             return snapshot
         if id(value) not in large or not large[id(value)].matches(snapshot):

@@ -61,5 +61,5 @@ def _original(shipped: Shipped) -> Original:
 
 def _is_unchanged(shipped: Shipped) -> bool:
     with suppress(UsageError):
-        return ship(_original(shipped).value, shipped.name).id == shipped.id
+        return ship(_original(shipped).value, shipped.name, _original(shipped).of_records).id == shipped.id
     return False

@@ -71,6 +71,13 @@ def globals_assigned(code: CodeType) -> set[str]:
     return {step.argval for steps in functions for step in steps if step.opname == "STORE_GLOBAL"}
 
 
+def names_assigned(code: CodeType) -> set[str]:
+    """Those, and the attributes that it assigns, which may be a module's."""
+    functions = _instructions(code, "STORE_ATTR")
+    stored = {step.argval for steps in functions for step in steps if step.opname == "STORE_ATTR"}
+    return stored | globals_assigned(code)
+
+
 def names_in_queries(code: CodeType) -> list[str]:
     """pandas takes `@name` from its caller's variables."""
     return (

@@ -41,6 +41,7 @@ class Original(Struct, frozen=True):
     payload: Payload
     objects: tuple[Any, ...]  # those that the payload names by token, which must outlive it
     has_data: bool  # it holds objects that another shipment might hold too
+    of_records: tuple[type, ...]  # the classes of its input that it uses, and carries for that reason
 
 
 class Shipped(Struct, frozen=True):

@@ -11,7 +11,8 @@ from types import FunctionType
 from typing import Any
 
 from mapfold.errors import UsageError
-from mapfold.shipping import bytecode, origins
+from mapfold.shipping import attributes, bytecode, classes, origins, rebuild
+from mapfold.shipping.bindings import Call
 from mapfold.shipping.fingerprints import digest_in_any_order, holds_a_set
 from mapfold.shipping.modules import NAMES, WHOLE
 from mapfold.shipping.packer import INTROSPECTION, Packer
@@ -27,9 +28,12 @@ _READ_NATIVELY += (".gguf", ".mmdb", ".onnx", ".safetensors")
 _TABLES = (".csv", ".json", ".jsonl", ".tsv")
 
 
-def ship(obj: object, what: str) -> Shipped:
-    """Copy `obj` and all that it refers to, as they are now. `what` names it in messages: "the mapper"."""
-    return _take(obj, what, Packer)
+def ship(obj: object, what: str, of_records: tuple[type, ...] = ()) -> Shipped:
+    """Copy `obj` and all that it refers to, as they are now. `what` names it in messages: "the mapper".
+
+    Of the classes `of_records`, it refers to those that have a method or attribute that its code names.
+    """
+    return _take(obj, what, Packer, of_records)
 
 
 def ship_records(records: object, what: str) -> Shipped:
@@ -37,15 +41,19 @@ def ship_records(records: object, what: str) -> Shipped:
     return _take(records, what, ValuePacker).sealed()
 
 
-def _take(obj: object, what: str, make_packer: Callable[..., Packer]) -> Shipped:
-    packer, pickled = _pack(obj, what, make_packer)
+def _take(
+    obj: object, what: str, make_packer: Callable[..., Packer], of_records: tuple[type, ...] = ()
+) -> Shipped:
+    packer, pickled = _pack(whole := obj, what, make_packer)
+    if used := tuple(cls for cls in of_records if packer.names & _behaviour_of(cls)):
+        packer, pickled = _pack(whole := Call(rebuild.first, obj, used), what, make_packer)
     if introspection := packer.names & INTROSPECTION:
-        packer, pickled = _pack(obj, what, make_packer := partial(make_packer, introspection=introspection))
+        packer, pickled = _pack(whole, what, make_packer := partial(make_packer, introspection=introspection))
     sources = Sources(packer.imported_later | set(filter(origins.is_imported_in_workers, packer.referred)))
     modules = tuple(sources.modules.values())
     contents = blake2b(pickled, digest_size=16)
     if packer.has_derived or holds_a_set(pickled, [obj, *(binding.value for binding in packer.data)]):
-        behaviour = blake2b(digest_in_any_order(obj, make_packer), digest_size=16)
+        behaviour = blake2b(digest_in_any_order(whole, make_packer), digest_size=16)
     else:
         (behaviour := contents.copy()).update(repr(packer.essences).encode())
     libraries = {name for name in packer.referred - sources.modules.keys() if origins.is_third_party(name)}
@@ -64,8 +72,15 @@ def _take(obj: object, what: str, make_packer: Callable[..., Packer]) -> Shipped
         tuple(sorted(packages)),
         bytecode.NOTABLE & names,
         _data_files(packer.texts, packages),
-        original=Original(obj, payload, tuple(packer.objects), _has_data(obj, packer)),
+        original=Original(obj, payload, tuple(packer.objects), _has_data(obj, packer), used),
     )
+
+
+def _behaviour_of(cls: type) -> set[str]:
+    """Its members, apart from fields, whose values each record has for itself."""
+    fields = {*getattr(cls, "_fields", ()), *classes.annotations_of(cls)}
+    members = {name for name, value in vars(cls).items() if not isinstance(value, attributes.SLOT_TYPES)}
+    return {name for name in members - fields if not name.startswith("__")}
 
 
 def _data_files(texts: set[str], packages: set[str]) -> tuple[str, ...]:

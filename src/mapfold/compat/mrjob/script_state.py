@@ -11,7 +11,7 @@ import os
 import pickle
 import random
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from enum import EnumType
 from functools import reduce
@@ -25,6 +25,7 @@ from mapfold.compat.mrjob.station import Variable
 from mapfold.errors import DataError
 
 _ABSENT = object()
+_SAME_IN_EVERY_COPY = (type(None), int, float, str, bytes, tuple, frozenset, ModuleType)
 _WRAPPED = ("__wrapped__", "fget", "func")
 
 
@@ -34,23 +35,33 @@ def capture(job_class: type, users_modules: Collection[str]) -> tuple[Variable, 
     modules |= {
         kind.__module__ for kind in job_class.__mro__[:-1] if not kind.__module__.startswith("mapfold.")
     }
-    variables: dict[tuple[str, str, str], Variable] = {}
+    found: dict[tuple[str, str, str], tuple[Any, bytes]] = {}
     reached: list[Any] = [job_class]
     seen: set[int] = set()
-    identities: dict[int, int] = {}
     for code in reached:
         if id(code) in seen or code.__module__ not in modules:
             continue
         seen.add(id(code))
         reached += code.__bases__ if isinstance(code, type) else ()
         for module, owner, name, value in _variables_of(code, modules):
-            if (module, owner, name) not in variables:
-                pickled, obstacle = _pickled(value, reached)
-                identity = identities.setdefault(id(value), len(variables))
-                variables[module, owner, name] = Variable(
-                    module, owner, name, b"" if obstacle else pickled, _digest(value), obstacle, identity
-                )
-    return tuple(variables[place] for place in sorted(variables))
+            if (module, owner, name) not in found:
+                found[module, owner, name] = value, _digest(value, reached)
+    in_order = [(place, *found[place]) for place in sorted(found)]
+    identities = {id(value): number for number, (_, value, _) in enumerate(in_order)}
+    links = {id(value): identities[id(value)] for value, _ in found.values() if _has_identity(value)}
+    variables = []
+    for place, value, digest in in_order:
+        others = {key: number for key, number in links.items() if key != id(value)}
+        pickled, obstacle = _pickled(value, [], lambda part: others.get(id(part)))  # noqa: B023
+        variables.append(
+            Variable(*place, b"" if obstacle else pickled, digest, obstacle, identities[id(value)])
+        )
+    return tuple(variables)
+
+
+def _has_identity(value: Any) -> bool:
+    """Whether a second copy of it, inside another variable, could be told from the first."""
+    return not isinstance(value, _SAME_IN_EVERY_COPY) and not callable(value)
 
 
 def restore(variables: tuple[Variable, ...]) -> None:
@@ -68,26 +79,35 @@ def restore(variables: tuple[Variable, ...]) -> None:
         else:
             differing.append((owner, variable, value))
     for owner, variable, value in differing:
-        if variable.identity in objects:
-            setattr(owner, variable.name, objects[variable.identity])
-            continue
-        if not (obstacle := variable.obstacle):
-            try:
-                objects[variable.identity] = pickle.loads(variable.pickled)
-                setattr(owner, variable.name, objects[variable.identity])
-            except Exception as error:
-                obstacle = str(error)
-        if obstacle and value is not _ABSENT:  # with no value, a task that uses it fails by itself
-            raise DataError(
-                f"{variable.owner or variable.module}.{variable.name} is not what the script's top level "
-                f"makes it, and cannot be copied to a task: {obstacle}. Make it in mapper_init or "
-                "reducer_init, or use -r local, where tasks see only what the top level sets"
+        try:
+            setattr(owner, variable.name, _load(variable.identity, variables, objects))
+        except Exception as error:
+            if value is not _ABSENT:  # with no value, a task that uses it fails by itself
+                raise DataError(
+                    f"{variable.owner or variable.module}.{variable.name} is not what the script's top level "
+                    f"makes it, and cannot be copied to a task: {error}. Make it in mapper_init or "
+                    "reducer_init, or use -r local, where tasks see only what the top level sets"
+                ) from None
+
+
+def _load(
+    number: int, variables: tuple[Variable, ...], objects: dict[int, Any], inside: tuple[int, ...] = ()
+) -> Any:
+    """The object of a variable. Where it holds another variable's, its pickle has that one's number."""
+    if number not in objects:
+        if variables[number].obstacle or number in inside:
+            raise pickle.UnpicklingError(
+                variables[number].obstacle or "it and another variable hold each other"
             )
+        unpickler: Any = _Unpickler(io.BytesIO(variables[number].pickled))
+        unpickler.persistent_load = lambda other: _load(other, variables, objects, (*inside, number))
+        objects[number] = unpickler.load()
+    return objects[number]
 
 
 def _is_as_in_the_driver(value: Any, variable: Variable) -> bool:
     """Comparing pickles is quicker, and usually enough."""
-    return _pickled(value, []) == (variable.pickled, "") or _digest(value) == variable.digest
+    return _pickled(value, []) == (variable.pickled, "") or _digest(value, []) == variable.digest
 
 
 def _variables_of(code: Any, modules: set[str]) -> Iterator[tuple[str, str, str, Any]]:
@@ -119,13 +139,22 @@ def _find(module: str, qualified_name: str) -> Any:
     return reduce(getattr, filter(None, qualified_name.split(".")), import_module(module))
 
 
-def _digest(value: Any) -> bytes:
-    return sha256(_pickled(value, [], in_order=True)[0]).digest()
+def _digest(value: Any, reached: list[Any]) -> bytes:
+    return sha256(_pickled(value, reached, _in_order)[0]).digest()
 
 
-def _pickled(value: Any, reached: list[Any], in_order: bool = False) -> tuple[bytes, str]:
+def _in_order(value: Any) -> Any:
+    """Only for comparing: each process has its own order for the items of a set."""
+    return (type(value), sorted(value, key=repr)) if type(value) in (set, frozenset) else None
+
+
+def _pickled(
+    value: Any, reached: list[Any], replace: Callable[[Any], Any] | None = None
+) -> tuple[bytes, str]:
     """A pickle, and why it cannot be copied, if so. Adds the code that it meets to `reached`."""
-    pickler = (_OrderingPickler if in_order else _Pickler)(buffer := io.BytesIO(), reached)
+    pickler = _Pickler(buffer := io.BytesIO(), reached)
+    if replace:
+        pickler.persistent_id = replace  # type: ignore[method-assign]
     try:
         pickler.dump(value)
     except Exception as error:
@@ -176,8 +205,5 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-class _OrderingPickler(_Pickler):
-    """Only for comparing: each process has its own order for the items of a set."""
-
-    def persistent_id(self, value: Any) -> Any:
-        return (type(value), sorted(value, key=repr)) if type(value) in (set, frozenset) else None
+class _Unpickler(pickle.Unpickler):
+    """Only a subclass's instances can be given a `persistent_load` in every version of Python."""

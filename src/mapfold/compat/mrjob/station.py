@@ -21,7 +21,7 @@ class Variable(Struct, frozen=True):
     pickled: bytes  # empty with an obstacle
     digest: bytes
     obstacle: str  # why it cannot be copied, if so
-    identity: int  # the same for variables that hold one object
+    identity: int  # its place among the variables, or that of another which holds the same object
 
 
 class Launch(Struct, frozen=True):
