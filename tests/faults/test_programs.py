@@ -47,7 +47,7 @@ def test_a_notebook(tmp_path):
         assert "sum(visit.pgae" in cell(JOB)
         fixed = cell(FIXED)
         assert (REUSED in fixed, "True\n" in fixed) == (True, True)
-        assert "'lock'" in cell("import threading; lock = threading.Lock(); job.map(lambda _: lock)")
+        assert "'log'" in cell("log = open('log', 'w'); job.map(lambda _: log)")
     finally:
         client.stop_channels()
         manager.shutdown_kernel(now=True)
