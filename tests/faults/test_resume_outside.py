@@ -99,21 +99,20 @@ class Program:
         return len(calls.read_text())
 
 
-@pytest.mark.parametrize("reader", READERS)
-def test_maps_are_reused_until_what_they_read_changes(reader, tmp_path):
-    program = Program(tmp_path, READERS[reader], workers=1)
-    program.set_rate(2)
-    assert [program.run(trapped=True) for _ in range(2)] == [2, 0]
-    program.set_rate(3)
-    assert program.run(trapped=False) == 2
+ALSO_IN_PROCESS = [
+    "file-kept-by-a-worker",
+    "file-read-in-a-thread",
+    "whether-a-file-exists",
+    "variable",
+    "global-by-name",
+]
 
 
 @pytest.mark.parametrize(
-    "reader",
-    ["file-kept-by-a-worker", "file-read-in-a-thread", "whether-a-file-exists", "variable", "global-by-name"],
+    ("reader", "workers"), [*((name, 1) for name in READERS), *((name, 0) for name in ALSO_IN_PROCESS)]
 )
-def test_the_same_in_this_process(reader, tmp_path):
-    program = Program(tmp_path, READERS[reader], workers=0)
+def test_maps_are_reused_until_what_they_read_changes(reader, workers, tmp_path):
+    program = Program(tmp_path, READERS[reader], workers)
     program.set_rate(2)
     assert [program.run(trapped=True) for _ in range(2)] == [2, 0]
     program.set_rate(3)

@@ -28,6 +28,7 @@ def digest(value: object) -> str:
 
 
 def state_of_file(path: str) -> str:
+    """The time of the last change counts too: `cp -p` and `rsync` set that of modification."""
     try:
         status = os.stat(path)
     except (OSError, ValueError):

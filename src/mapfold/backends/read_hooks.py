@@ -25,9 +25,13 @@ _recorders: dict[registry.Registry | None, Recorder] = {}
 _changing = Lock()
 
 
+def _current_recorder() -> Recorder | None:
+    return _recorders.get(registry.current())
+
+
 def depend_on_file(path: str) -> None:
     """For a file that mapfold reads on behalf of the user's code."""
-    if recorder := _recorders.get(registry.current()):
+    if recorder := _current_recorder():
         recorder.add("file", path, state_of_file(path))
 
 
@@ -76,14 +80,14 @@ _HANDLERS: dict[str, Any] = {
 
 
 def _audit(event: str, arguments: tuple[Any, ...]) -> None:
-    if event in _HANDLERS and (recorder := _recorders.get(registry.current())):
+    if event in _HANDLERS and (recorder := _current_recorder()):
         _HANDLERS[event](recorder, *arguments)
 
 
 def _watched_test(function: Any) -> Callable[..., Any]:
     @wraps(function)
     def watched(path: Any, *arguments: Any, **options: Any) -> Any:
-        recorder = _recorders.get(registry.current())
+        recorder = _current_recorder()
         if recorder and options.get("dir_fd") is None and is_asked_directly(sys._getframe(1)):
             recorder.path("entry", path)
         return function(path, *arguments, **options)
@@ -111,7 +115,7 @@ def _watched_expansion(expanduser: Any) -> Callable[..., Any]:
     @wraps(expanduser)
     def watched(path: Any) -> Any:
         expanded = expanduser(path)
-        if recorder := _recorders.get(registry.current()):
+        if recorder := _current_recorder():
             if os.path.isfile(expanded):
                 recorder.path("file", expanded)
             elif str(sys._getframe(1).f_globals.get("__name__")).startswith(("polars.", "pyarrow.")):
@@ -143,11 +147,11 @@ class _WatchedEnvironment(_Environment):  # type: ignore[misc]
         try:
             return (value := super().__getitem__(name))
         finally:
-            if recorder := _recorders.get(registry.current()):
+            if recorder := _current_recorder():
                 recorder.variable(name, value)
 
     def __iter__(self) -> Any:
-        if recorder := _recorders.get(registry.current()):
+        if recorder := _current_recorder():
             recorder.variable(ALL_VARIABLES)
         return super().__iter__()
 

@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from glob import glob
-from hashlib import sha256
 from itertools import filterfalse
 from keyword import iskeyword
 
+from mapfold.backends.dependencies import digest, state_of_file
 from mapfold.compat.programs import first_line
 
 _SCRIPT_SUFFIXES = (".py", ".sh", ".awk", ".pl", ".pm", ".rb", ".js", ".R")
@@ -33,13 +33,7 @@ _QUOTED_NAME = re.compile(r"""(?<=["'])[^"'\n\0]{1,255}(?=["'])""")
 
 
 def of_files(paths: Iterable[str]) -> str:
-    """The time of the last change counts too: `cp -p` and `rsync` set that of modification."""
-    states = []
-    for path in sorted(set(paths)):
-        with suppress(OSError):
-            status = os.stat(path)
-            states.append((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-    return _digest(states)
+    return digest([(path, state_of_file(path)) for path in sorted(set(paths))])
 
 
 def of_command(words: Sequence[str], shipped: Mapping[str, str], environment: Mapping[str, str]) -> str:
@@ -73,11 +67,7 @@ def of_command(words: Sequence[str], shipped: Mapping[str, str], environment: Ma
     files |= _files_named(
         {value for name, value in variables if name in identifiers and value}, folders, shipped
     )
-    return _digest((of_files([*files, *installed, *shipped.values()]), variables))
-
-
-def _digest(value: object) -> str:
-    return sha256(ascii(value).encode()).hexdigest()
+    return digest((of_files([*files, *installed, *shipped.values()]), variables))
 
 
 def _scripts_among(files: set[str], names: set[str], any_text: bool = False) -> list[str]:
