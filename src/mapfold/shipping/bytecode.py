@@ -21,16 +21,16 @@ _CELL_USES = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTE_USES = {"LOAD_ATTR", "LOAD_METHOD", "STORE_ATTR"}
 
 
-def _nested(code: CodeType) -> Iterator[CodeType]:
+def codes_in(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _nested(constant)
+            yield from codes_in(constant)
 
 
 def _instructions(code: CodeType, having: str | None = None) -> Iterator[list[dis.Instruction]]:
     """A list for each function in `code`, or only for those `having` some operation."""
-    for part in _nested(code):
+    for part in codes_in(code):
         if having is None or dis.opmap[having] in part.co_code[::2]:
             yield [step for step in dis.get_instructions(part) if step.opname != "EXTENDED_ARG"]
 
@@ -55,7 +55,7 @@ def variables_used(code: CodeType) -> tuple[dict[str, list[Path]], dict[str, lis
 
 def names_in(code: CodeType) -> set[str]:
     """The globals, attributes and modules that it names."""
-    return {part for nested in _nested(code) for name in nested.co_names for part in name.split(".")}
+    return {part for nested in codes_in(code) for name in nested.co_names for part in name.split(".")}
 
 
 def sees_all_globals(code: CodeType) -> bool:
@@ -87,7 +87,7 @@ def names_in_queries(code: CodeType) -> list[str]:
 
 def texts_in(code: CodeType) -> set[str]:
     return {
-        constant for nested in _nested(code) for constant in nested.co_consts if isinstance(constant, str)
+        constant for nested in codes_in(code) for constant in nested.co_consts if isinstance(constant, str)
     }
 
 

@@ -18,6 +18,7 @@ from inspect import isgeneratorfunction
 from types import CellType, CodeType, FunctionType, MethodType
 from typing import Any
 
+from mapfold.shipping.bytecode import codes_in
 from mapfold.tasks.outlet import PREFIX, Outlet, Shape, is_literal, leaves
 
 _INTROSPECTION = {
@@ -66,13 +67,6 @@ def inline(function: Any, outlet: Outlet, cells: Callable[[], dict[str, CellType
     )
     inlined.__kwdefaults__, inlined.__qualname__ = function.__kwdefaults__, function.__qualname__
     return inlined
-
-
-def codes_in(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from codes_in(constant)
 
 
 @lru_cache(64)

@@ -7,8 +7,9 @@ from functools import partial
 from types import FunctionType
 from typing import Any
 
+from mapfold.shipping.bytecode import codes_in
 from mapfold.shuffle.views import Values
-from mapfold.tasks.inlining import codes_in, definition_of
+from mapfold.tasks.inlining import definition_of
 
 _READERS = frozenset({"all", "any", "dict", "len", "list", "max", "min", "set", "sorted", "sum", "tuple"})
 # From 3.15 a loop over a plain tuple has no iterator, by which a slow reducer is seen to move.

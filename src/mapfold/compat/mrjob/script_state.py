@@ -17,12 +17,13 @@ from enum import EnumType
 from functools import reduce
 from hashlib import sha256
 from importlib import import_module
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, ModuleType
 from typing import Any
 
 from mapfold.compat.mrjob.script import UNGUARDED
 from mapfold.compat.mrjob.station import Variable
 from mapfold.errors import DataError
+from mapfold.shipping.bytecode import codes_in
 
 _ABSENT = object()
 _SAME_IN_EVERY_COPY = (type(None), int, float, str, bytes, tuple, frozenset, ModuleType)
@@ -118,7 +119,7 @@ def _variables_of(code: Any, modules: set[str]) -> Iterator[tuple[str, str, str,
             if is_data or isinstance(value, FunctionType):
                 yield code.__module__, code.__qualname__, name, value
         return
-    names = set(_names_in(code.__code__))
+    names = {name for part in codes_in(code.__code__) for name in part.co_names}
     scopes = [code.__globals__.get("__name__"), *(name for name in names if name in sys.modules)]
     for module in scopes:  # its own, those that it imports, and those that it reaches through them
         for name, value in vars(sys.modules[module]).items() if module in modules else ():
@@ -126,13 +127,6 @@ def _variables_of(code: Any, modules: set[str]) -> Iterator[tuple[str, str, str,
                 yield module, "", name, value
                 if isinstance(value, ModuleType) and value.__name__ not in scopes:
                     scopes.append(value.__name__)
-
-
-def _names_in(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names_in(constant)
 
 
 def _find(module: str, qualified_name: str) -> Any:
